@@ -1,0 +1,1 @@
+"""What both packages use. Nothing here imports diffusers or timm."""

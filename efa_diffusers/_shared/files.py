@@ -1,0 +1,48 @@
+"""Writes that are either whole or absent, whenever the process dies."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from .errors import UserError
+
+
+def _draft_of(path: Path) -> Path:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    return path.with_name(f".draft-{uuid.uuid4().hex[:8]}-{path.name}")
+
+
+@contextmanager
+def atomic_file(path: Path) -> Iterator[Path]:
+    """Yield a path to write to, which replaces `path` if the block succeeds."""
+    draft = _draft_of(path)
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def atomic_files(folder: Path) -> Iterator[Path]:
+    """Yield an empty folder whose files move into `folder` if the block succeeds. Other files there are kept."""
+    folder = folder.resolve()
+    draft = _draft_of(folder / "files" if folder.exists() else folder)
+    draft.mkdir()
+    try:
+        yield draft
+        if folder.exists():
+            for file in sorted(draft.iterdir()):
+                file.replace(folder / file.name)
+        else:
+            draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
+def refuse_to_replace(path: str | os.PathLike[str], *, overwrite: bool) -> None:
+    if Path(path).exists() and not overwrite:
+        raise UserError(f"{path} already exists. Choose another place, or pass --overwrite (overwrite=True in Python).")

@@ -1,0 +1,22 @@
+"""Runs a command line whose subcommands are dataclasses with a `run` method."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tyro
+
+from .errors import UserError
+
+
+def launch(program: str, description: str, commands: Mapping[str, Any], arguments: Sequence[str] | None) -> None:
+    command = tyro.extras.subcommand_cli_from_dict(
+        dict(commands), prog=program, description=description, args=arguments
+    )
+    try:
+        command.run()
+    except (UserError, OSError) as error:
+        sys.exit(f"{program}: {error}")
+    except KeyboardInterrupt:
+        print(f"{program}: interrupted", file=sys.stderr)
+        sys.exit(130)

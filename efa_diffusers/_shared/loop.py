@@ -1,0 +1,140 @@
+"""The training loop. Each trainer hands it a loss; it handles precision, processes, progress and resuming."""
+
+import json
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from accelerate import Accelerator
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from tqdm.auto import tqdm
+
+from .errors import UserError
+from .files import atomic_file
+
+
+@dataclass(frozen=True, kw_only=True)
+class Schedule:
+    """A linear warm-up, then cosine decay of every parameter group's learning rate."""
+
+    steps: int
+    warmup_steps: int = 0
+    max_grad_norm: float = 1.0
+    seed: int = 0
+    checkpoint_every: int = 100
+
+    def rate_factor(self, step: int) -> float:
+        return min(1.0, (step + 1) / (self.warmup_steps + 1)) * (1 + math.cos(math.pi * step / self.steps)) / 2
+
+
+def derive_seed(*parts: int) -> int:
+    """A seed that is independent of every other combination of `parts`."""
+    return int(np.random.SeedSequence(parts).generate_state(1)[0])
+
+
+def fit(
+    model: nn.Module,
+    optimizer: torch.optim.Optimizer,
+    loss_at: Callable[[int], Tensor],
+    schedule: Schedule,
+    *,
+    accelerator: Accelerator,
+    checkpoint: Path | None = None,
+    after_step: Callable[[int], None] | None = None,
+    state: dict[str, Tensor] | None = None,
+    description: str = "training",
+) -> None:
+    """Minimise `loss_at(step)` over the optimizer's parameters, averaging gradients across processes.
+
+    torch's global generator is seeded from the step and the process before each loss, so a loss that draws its batch
+    from it resumes exactly, and gives each process another batch. `after_step` gets the number of finished steps.
+    `checkpoint` keeps the model's trainable parameters and buffers, the optimizer, and `state`, a dictionary for
+    whatever else the trainer must remember (such as the best weights so far).
+    """
+    state = {} if state is None else state
+    parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
+    peak_rates = [group["lr"] for group in optimizer.param_groups]
+    optimizer = accelerator.prepare(optimizer)
+    progress = _Progress(model, optimizer, state, accelerator)
+    first = progress.load(checkpoint) if checkpoint and checkpoint.exists() else 0
+    steps = range(first, schedule.steps)
+    bar = tqdm(steps, description, schedule.steps, initial=first, disable=not accelerator.is_main_process)
+    for step in bar:
+        for group, rate in zip(optimizer.param_groups, peak_rates, strict=True):
+            group["lr"] = rate * schedule.rate_factor(step)
+        torch.manual_seed(derive_seed(schedule.seed, step, accelerator.process_index))
+        with accelerator.autocast():
+            loss = loss_at(step)
+        accelerator.backward(loss)
+        if accelerator.num_processes > 1:
+            _average_gradients(parameters, accelerator)
+        norm = accelerator.clip_grad_norm_(parameters, schedule.max_grad_norm)
+        if accelerator.scaler is None and not norm.isfinite():
+            raise UserError(
+                f"Training diverged at step {step + 1}: the gradient is not finite. Lower the learning rate."
+            )
+        optimizer.step()
+        optimizer.zero_grad()
+        bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
+        accelerator.log({f"{description}/loss": loss.item()}, step=step)
+        done = step + 1
+        if after_step:
+            after_step(done)
+        if checkpoint and accelerator.is_main_process and (done % schedule.checkpoint_every == 0 or done == steps.stop):
+            progress.save(checkpoint, done)
+    accelerator.wait_for_everyone()
+
+
+def _average_gradients(parameters: list[Tensor], accelerator: Accelerator) -> None:
+    # Not DistributedDataParallel: an adapter's weights are used from inside its host, never through its own forward.
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    mean = accelerator.reduce(torch.cat([gradient.flatten() for gradient in gradients]), "mean")
+    for parameter, part in zip(parameters, mean.split([p.numel() for p in parameters]), strict=True):
+        parameter.grad = part.view_as(parameter)
+
+
+@dataclass
+class _Progress:
+    """Everything that a resumed run needs, in one safetensors file (accelerate's own checkpoints are pickles)."""
+
+    model: nn.Module
+    optimizer: torch.optim.Optimizer
+    state: dict[str, Tensor]
+    accelerator: Accelerator
+
+    def save(self, path: Path, step: int) -> None:
+        frozen = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
+        tensors = {f"model/{name}": value for name, value in self.model.state_dict().items() if name not in frozen}
+        tensors |= {f"state/{name}": value for name, value in self.state.items()}
+        for index, moments in self.optimizer.state_dict()["state"].items():
+            tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items() if torch.is_tensor(value)}
+        scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
+        with atomic_file(path) as draft:
+            copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
+            save_file(copies, draft, metadata={"step": str(step), "scaler": json.dumps(scaler)})
+
+    def load(self, path: Path) -> int:
+        parts: dict[str, dict[str, Tensor]] = {"model": {}, "state": {}, "optimizer": {}}
+        try:
+            with safe_open(path, "pt") as file:
+                metadata = file.metadata()
+                for key in file.keys():  # noqa: SIM118 (not a dict)
+                    part, name = key.split("/", 1)
+                    parts[part][name] = file.get_tensor(key)
+        except SafetensorError as error:
+            raise UserError(f"Cannot resume from {path} ({error}). Delete it to start again.") from error
+        self.model.load_state_dict(parts["model"], strict=False)
+        self.state.update(parts["state"])
+        saved = self.optimizer.state_dict()
+        for key, value in parts["optimizer"].items():
+            index, name = key.split("/")
+            saved["state"].setdefault(int(index), {})[name] = value
+        self.optimizer.load_state_dict(saved)
+        if self.accelerator.scaler:
+            self.accelerator.scaler.load_state_dict(json.loads(metadata["scaler"]))
+        return int(metadata["step"])
