@@ -1,10 +1,13 @@
 """The prompt reader and its result."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..attributes import Axis
+from .people import find_cast, noun_of
+from .phrases import split_phrases
+from .statements import find_statement, portray
+from .words import Word, split_words
 
 
 @dataclass(frozen=True)
@@ -21,17 +24,24 @@ class Intent:
 
 PromptReader = Callable[[str, Sequence[Axis]], Intent]
 
-_WORDS = {"gender": ("man", "woman", "boy", "girl", "he", "she", "his", "her")}
-_PERSON = re.compile(r"\b(person|man|woman|nurse|chef|ceo|pilot|judge|\w{2,}(er|or|ist|ian|ant))\b", re.IGNORECASE)
-
 
 def read_prompt(prompt: str, axes: Sequence[Axis]) -> Intent:
     """Find who is in an English prompt, and which of `axes` it states about them."""
-    stated = {}
-    for axis in axes:
-        words = "|".join(map(re.escape, (*axis.values, *axis.words, *_WORDS.get(axis.name, ()))))
-        if match := re.search(rf"\b({words})\b", prompt, re.IGNORECASE):
-            stated[axis.name] = match.group()
-    if person := _PERSON.search(prompt):
-        return Intent(stated, subject=person.span())
-    return Intent(stated, "the prompt has nobody in it")
+
+    def quote(words: list[Word]) -> str:
+        return prompt[words[0].start : words[-1].end]
+
+    words = split_words(prompt)
+    phrases = split_phrases(words)
+    cast = find_cast(phrases)
+    if cast.name:
+        return Intent(leave_alone=f'the prompt names a person ("{quote(cast.name)}")')
+    if cast.others:
+        return Intent(leave_alone=f'the prompt has several people in it ("{quote(cast.others)}")')
+    if not (cast.mentions or cast.implied):
+        return Intent(leave_alone="the prompt has nobody in it")
+
+    portrait = portray(words, phrases, cast)
+    stated = {axis.name: quote(found) for axis in axes if (found := find_statement(axis, portrait))}
+    nouns = (noun_of(phrase) for phrase in cast.mentions if not phrase.head.is_("pronoun"))
+    return Intent(stated, subject=next(((noun[0].start, noun[-1].end) for noun in nouns), None))
