@@ -35,14 +35,16 @@ def hub_errors(repo_id: str) -> Iterator[None]:
         raise UserError(f"Cannot use {repo_id!r} on the Hub: {cause.format(detail=detail)}.") from error
 
 
-def push_folder(folder: Path, repo_id: str, files: Sequence[str], *, private: bool = True) -> str:
+def push_folder(
+    folder: Path, repo_id: str, files: Sequence[str], *, private: bool = True, token: str | None = None
+) -> str:
     """Upload the named files, and nothing else that lies in `folder`, in one commit. Return the repository's URL.
 
     `private` applies when the repository is new; an existing one keeps its visibility.
     """
     if missing := [name for name in files if not (folder / name).is_file()]:
         raise UserError(f"{folder} has no {', '.join(missing)}.")
-    api = HfApi()
+    api = HfApi(token=token)
     with hub_errors(repo_id):
         url = api.create_repo(repo_id, private=private, exist_ok=True)
         additions = [CommitOperationAdd(name, folder / name) for name in files]
