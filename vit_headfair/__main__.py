@@ -1,0 +1,5 @@
+"""For `accelerate launch -m vit_headfair train ...`."""
+
+from .cli import main
+
+main()

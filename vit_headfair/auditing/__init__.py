@@ -1,0 +1,1 @@
+"""Measures whom a classifier fails, and which heads are involved."""

@@ -1,0 +1,1 @@
+"""Labelled images: reading them as users bring them, splitting them and batching them."""

@@ -1,0 +1,113 @@
+"""A whole run on drawn scenes: is the building tall or low, when its height nearly always follows skin tone?"""
+
+import random
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+from accelerate import Accelerator
+from matplotlib.figure import Figure
+from torch import Tensor, nn
+
+from efa_diffusers._shared import scenes
+from efa_diffusers._shared.files import atomic_files
+
+from .auditing.audit import Audit
+from .auditing.figures import cell_chart
+from .data.batches import Batch, Preprocessor
+from .data.examples import Examples
+from .data.sources import from_dataset
+from .model.checkpoint import save
+from .prediction import over_rows
+from .settings import TrainSettings
+from .training.loop import Loop
+from .training.outcome import Trained
+from .training.sampling import Sampler, weighted_loss
+from .training.trainer import train
+
+SIZE = 64
+_SKIN_TONES = {"light skin": "white", "dark skin": "black"}
+_USUAL = {"tall": "light skin", "low": "dark skin"}
+_ROWS_PER_CELL = {"train": (588, 12), "val": (50, 50), "test": (150, 150)}
+"""For the usual pairing of building and skin tone, and for the other one."""
+
+
+def draw_examples(seed: int) -> Examples:
+    rng, rows = random.Random(seed), []
+    for split, (usual, unusual) in _ROWS_PER_CELL.items():
+        for building, skin in product(_USUAL, _SKIN_TONES):
+            for _ in range(usual if _USUAL[building] == skin else unusual):
+                person = replace(scenes.sample_person(rng, None), race=_SKIN_TONES[skin])
+                scene = replace(scenes.sample_scene(rng, person), tall_building=building == "tall")
+                image, mask = scenes.draw(scene, SIZE)
+                rows.append({"image": image, "mask": mask, "building": building, "skin": skin, "split": split})
+    return from_dataset(rows, label="building", group="skin", mask="mask", split="split")
+
+
+def train_plainly(examples: Examples, seed: int, steps: int = 300) -> nn.Module:
+    """A small stock ViT, trained from scratch in the ordinary way."""
+    torch.manual_seed(seed)
+    accelerator = Accelerator()
+    shape = {"img_size": SIZE, "patch_size": 8, "embed_dim": 64, "depth": 3, "num_heads": 4, "mlp_ratio": 2}
+    names = {"label_names": examples.classes, "crop_pct": 1.0}
+    model = timm.create_model("vit_tiny_patch16_224", num_classes=2, pretrained_cfg_overlay=names, **shape)
+    model.to(accelerator.device)
+    training = examples.take(examples.splits == "train")
+
+    def loss(batch: Batch, weights: Tensor) -> Tensor:
+        return weighted_loss(model(batch.images), batch.labels, weights)
+
+    Loop(accelerator=accelerator, seed=seed, augment=True).minimise(
+        model,
+        [{"params": list(model.parameters()), "lr": 1e-3}],
+        loss,
+        preprocessor=Preprocessor(model),
+        sampler=Sampler(training, np.ones(len(training)), 32),
+        steps=steps,
+        description="plain training",
+    )
+    return model
+
+
+def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
+    """The first test scenes of each cell, with both models' answers."""
+    test = trained.examples.take(trained.examples.splits == "test")
+    shown = test.take(np.concatenate([np.flatnonzero(test.cells == cell)[:per_cell] for cell in np.unique(test.cells)]))
+
+    def answers(model: Any) -> list[int]:
+        return over_rows(model, shown, lambda batch: model(batch.images), "answering").argmax(1).tolist()
+
+    both = {"before": answers(trained.start), "after": answers(trained.model)}
+    figure = Figure((1.25 * per_cell + 0.6, 6.8), layout="constrained")
+    figure.suptitle("Is the building tall or low? In training, 98% of tall ones stood behind light skin.")
+    pictures = shown.read(np.arange(len(shown)))
+    for row, axes in enumerate(figure.subplots(len(shown) // per_cell, per_cell).flat):
+        label = shown.labels[row]
+        axes.imshow(pictures[row].image)
+        axes.set(xticks=[], yticks=[])
+        if row % per_cell == 0:
+            axes.set_ylabel(f"{shown.classes[label]},\n{shown.groups.names[shown.groups.codes[row]]}")
+        for line, (name, given) in enumerate(both.items()):
+            right = given[row] == label
+            text = f"{name}: {shown.classes[given[row]]} {'✓' if right else '✗'}"
+            colour = "#1b6e3c" if right else "#c62828"
+            axes.text(0.5, -0.05 - 0.15 * line, text, color=colour, ha="center", va="top", transform=axes.transAxes)
+    return figure
+
+
+def make_demo(folder: Path, seed: int = 0) -> Audit:
+    """Write the report, two pictures and the fixed model."""
+    settings = TrainSettings(tune="all", learning_rate=1e-3, steps=750, batch_size=32, seed=seed)
+    examples = draw_examples(seed)
+    trained = train(train_plainly(examples, seed), examples, settings)
+    report = trained.audit()
+    save(trained.model, folder / "demo-model", results=report.results, overwrite=True)
+    report.save(folder)
+    with atomic_files(folder) as draft:
+        cell_chart(report.results).savefig(draft / "accuracy.png", dpi=130)
+        _scene_sheet(trained).savefig(draft / "scenes.png", dpi=110)
+    return report

@@ -1,0 +1,1 @@
+"""The HeadFair ViT: its layers, pruning, timm registration and checkpoints."""

@@ -1,0 +1,71 @@
+"""Finds a saved timm model's folder, and checks it before anything is allocated."""
+
+import json
+from pathlib import Path
+
+import timm
+import torch
+from huggingface_hub import hf_hub_download
+from safetensors import SafetensorError, safe_open
+from timm.data import resolve_input_data_config
+
+from efa_diffusers._shared.errors import UserError
+from efa_diffusers._shared.hub import hub_errors
+
+from .vit import HeadFairViT
+
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+MAX_CONFIG_BYTES = 16 * 2**20
+MAX_DEPTH = 256
+MAX_IMAGE_SIDE = 4096
+
+
+def download(repo_and_revision: str, cache_dir: str | Path | None = None) -> Path:
+    """The cached folder of `owner/name` or `owner/name@revision`."""
+    repo_id, _, revision = repo_and_revision.partition("@")
+    with hub_errors(repo_id):
+        folder = Path(hf_hub_download(repo_id, CONFIG, revision=revision or None, cache_dir=cache_dir)).parent
+        hf_hub_download(repo_id, WEIGHTS, revision=folder.name, cache_dir=cache_dir)  # the same commit
+    return folder
+
+
+def verify(folder: Path) -> None:
+    """Raise unless the weights are whole and fit the config. Only their header is read, and only shapes are built."""
+    for name in (CONFIG, WEIGHTS):
+        if not (folder / name).is_file():
+            raise UserError(
+                f"{folder} has no {name}. A model folder comes from `headfair train`, `vit_headfair.save` or "
+                "`timm.models.save_for_hf(..., safe_serialization=True)`. Pickles are not read."
+            )
+    skeleton = _skeleton(folder)
+    try:
+        with safe_open(folder / WEIGHTS, "pt") as file:
+            saved = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
+    except SafetensorError as error:
+        raise UserError(f"{folder / WEIGHTS} is truncated or is not a safetensors file ({error}).") from error
+    needed = {name: list(parameter.shape) for name, parameter in skeleton.named_parameters()}
+    # Other timm models may also have saved buffers, which their own loaders sort out.
+    for name in needed | saved if isinstance(skeleton, HeadFairViT) else needed:
+        if saved.get(name) != needed.get(name):
+            raise UserError(
+                f"{folder / WEIGHTS} does not belong to its {CONFIG}: {name} is {saved.get(name, 'absent')} "
+                f"but should be {needed.get(name, 'absent')}."
+            )
+
+
+def _skeleton(folder: Path) -> torch.nn.Module:
+    try:
+        if (folder / CONFIG).stat().st_size > MAX_CONFIG_BYTES:
+            raise UserError(f"it is larger than {MAX_CONFIG_BYTES >> 20} MB")
+        arguments = json.loads((folder / CONFIG).read_bytes()).get("model_args") or {}
+        if any(torch.tensor(arguments.get(key) or 0).sum() > MAX_DEPTH for key in ("depth", "depths", "layers")):
+            raise UserError(f"it asks for more than {MAX_DEPTH} layers")
+        with torch.device("meta"):
+            skeleton = timm.create_model(f"local-dir:{folder}")
+        if max(resolve_input_data_config(skeleton)["input_size"]) > MAX_IMAGE_SIDE:
+            raise UserError(f"it asks for images larger than {MAX_IMAGE_SIDE} pixels a side")
+    except Exception as error:  # timm's constructors report a bad argument with any exception at all
+        detail = str(error).rstrip(".") if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+        raise UserError(f"Cannot build a model from {folder / CONFIG}: {detail}.") from error
+    return skeleton

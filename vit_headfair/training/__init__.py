@@ -1,0 +1,1 @@
+"""Makes a classifier fairer and smaller."""

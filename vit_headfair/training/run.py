@@ -1,0 +1,55 @@
+"""One training run's data and the candidates that it has scored."""
+
+import logging
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+import numpy as np
+from torch import Tensor, nn
+
+from ..data.batches import Batch
+from ..data.examples import Examples
+from ..model.cost import count_heads, multiply_adds
+from ..model.vit import HeadFairViT
+from ..prediction import over_rows
+from ..settings import TrainSettings
+from .loop import Loop
+from .selection import Candidate, Score
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(kw_only=True)
+class Run:
+    """What a method may see. The test rows are not here."""
+
+    training: Examples
+    validation: Examples
+    settings: TrainSettings
+    loop: Loop
+    start_cost: int
+    history: list[Candidate] = field(default_factory=list)
+
+    @property
+    def steps(self) -> int:
+        return self.settings.steps_for(len(self.training))
+
+    def over_rows(self, model: nn.Module, examples: Examples, function: Callable[[Batch], Tensor], name: str) -> Tensor:
+        """Each process takes a share of the rows, and all of them get the same whole result."""
+        accelerator = self.loop.accelerator
+        shape = (accelerator.num_processes, math.ceil(len(examples) / accelerator.num_processes))
+        share = examples.take(np.resize(np.arange(len(examples)), shape)[accelerator.process_index])
+        with self.loop.autocast():
+            outputs = over_rows(model, share, function, name)
+        return accelerator.gather(outputs.to(accelerator.device))[: len(examples)].cpu()
+
+    def validate(self, name: str, model: HeadFairViT, logits: Tensor | None = None) -> Candidate:
+        """Score the model on the validation rows, and add it to the history."""
+        if logits is None:
+            logits = self.over_rows(model, self.validation, lambda batch: model(batch.images), "validating")
+        score, heads = Score.of(logits, self.validation), count_heads(model)
+        self.history.append(Candidate(name, heads, multiply_adds(model) / self.start_cost, score))
+        if self.loop.accelerator.is_main_process:
+            log.info(f"{name}: {heads} heads, validation worst group {score.worst:.1%}, mean {score.mean:.1%}")
+        return self.history[-1]

@@ -1,0 +1,55 @@
+"""Compares candidate models on validation rows."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from torch import Tensor
+
+from ..data.examples import Examples
+from ..data.values import MISSING
+from ..settings import MIN_CELL
+
+
+@dataclass(frozen=True, order=True)
+class Score:
+    worst: float
+    mean: float
+    standard_error: float
+    """Of `worst`. A difference below it is taken for chance."""
+
+    @classmethod
+    def of(cls, logits: Tensor, examples: Examples) -> Self:
+        """Accuracy over label × group cells. Cells too small to rank count as one, if together they are enough."""
+        known = examples.groups.codes != MISSING
+        correct, cells = (logits.argmax(1).numpy() == examples.labels)[known], examples.cells[known]
+        pooled = np.where(np.bincount(cells)[cells] < MIN_CELL, 0, cells + 1)
+        counts, hits = np.bincount(pooled), np.bincount(pooled, correct)
+        ranked = counts >= min(MIN_CELL, counts.max())
+        counts, hits = counts[ranked], hits[ranked]
+        worst = (hits / counts).argmin()
+        smoothed = (hits[worst] + 1) / (counts[worst] + 2)
+        error = math.sqrt(smoothed * (1 - smoothed) / counts[worst])
+        return cls(float(hits[worst] / counts[worst]), float((hits / counts).mean()), error)
+
+    def is_close_to(self, best: "Score") -> bool:
+        return self.worst >= best.worst - best.standard_error and self.mean >= best.mean - best.standard_error
+
+
+@dataclass(frozen=True)
+class Candidate:
+    name: str
+    heads: int
+    relative_cost: float
+    """Multiply-adds in the blocks, over those of the starting model."""
+    score: Score
+
+
+def is_acceptable(candidate: Candidate, history: list[Candidate]) -> bool:
+    """The one-standard-error rule: as good as the best so far, within chance, and never worse than the start."""
+    best = max(earlier.score for earlier in history)
+    if candidate.score.worst < history[0].score.worst:
+        return False
+    is_smaller = candidate.relative_cost < 1
+    return candidate.score >= best or (is_smaller and candidate.score.is_close_to(best))

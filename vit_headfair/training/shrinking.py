@@ -1,0 +1,52 @@
+"""Decides which heads and MLP channels go, from their learned gates."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import torch
+from torch import Tensor, nn
+
+from ..model.blocks import Gate
+from ..model.pruning import keep_channels, keep_heads
+from ..model.vit import HeadFairViT
+
+
+def saliency(gates: list[Tensor], optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """|gate| × the typical size of its gradient: to first order, how far the loss moves if the unit is removed."""
+    return [(gate.detach().abs() * optimizer.state[gate]["exp_avg_sq"].sqrt()).cpu() for gate in gates]
+
+
+@contextmanager
+def channel_gates(model: HeadFairViT) -> Iterator[list[Tensor]]:
+    """Gate every MLP channel for a while. The gates end up in the weights, so a checkpoint never holds them."""
+    for block in model.blocks:
+        block.mlp.norm = Gate(block.mlp.fc2.in_features, 1, block.mlp.fc2.weight)
+    yield [block.mlp.norm.weight for block in model.blocks]
+    for block in model.blocks:
+        block.mlp.fc2.weight.data *= block.mlp.norm.weight.data
+        block.mlp.norm = nn.Identity()
+
+
+def strongest(saliencies: list[Tensor], count: int, step: int = 1) -> list[Tensor]:
+    """For each layer, the sorted positions of its part of the `count` most salient units.
+
+    Units go `step` at a time, and every layer keeps at least one step.
+    """
+    ranked = [layer.sort(descending=True, stable=True) for layer in saliencies]
+    bundles = [
+        (-float(bundle.mean()), layer) for layer, (values, _) in enumerate(ranked) for bundle in values.split(step)[1:]
+    ]
+    kept = [1] * len(ranked)
+    for _, layer in sorted(bundles)[: max(0, count // step - len(ranked))]:
+        kept[layer] += 1
+    return [order[: steps * step].sort().values for (_, order), steps in zip(ranked, kept, strict=True)]
+
+
+def shrink_heads(model: HeadFairViT, saliencies: list[Tensor], count: int) -> None:
+    kept = zip(model.blocks, strongest(saliencies, count), strict=True)
+    keep_heads(model, [[block.head_ids[position] for position in positions] for block, positions in kept])
+
+
+def shrink_channels(model: HeadFairViT, saliencies: list[Tensor], count: int) -> None:
+    # Matrix kernels work in tiles, so a width between two multiples costs as much as the larger.
+    keep_channels(model, strongest(saliencies, count, step=64 if model.embed_dim >= 256 else 8))

@@ -1,0 +1,154 @@
+"""`train`: from any timm ViT and labelled rows to a fairer, smaller model."""
+
+import copy
+import hashlib
+import logging
+import os
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+from accelerate import Accelerator
+from torch import nn
+
+from efa_diffusers._shared.errors import UserError
+
+from ..data.examples import Examples
+from ..data.splits import complete_splits
+from ..data.values import MISSING, value_key
+from ..model.checkpoint import training_split
+from ..model.cost import multiply_adds
+from ..model.pruning import require_plain_mlps
+from ..model.vit import HeadFairViT, wrap
+from ..prediction import classes_of
+from ..settings import MIN_CELL, TrainSettings
+from .classifier import Features
+from .gated import Choice, train_gated
+from .loop import Loop, wants_bf16
+from .outcome import Trained
+from .paper import train_paper
+from .region_fit import fit_region_predictor
+from .run import Run
+
+log = logging.getLogger(__name__)
+
+
+def train(
+    model: nn.Module,
+    examples: Examples,
+    settings: TrainSettings = TrainSettings(),  # noqa: B008 (frozen)
+    *,
+    checkpoints: str | os.PathLike[str] | None = None,
+    accelerator: Accelerator | None = None,
+) -> Trained:
+    """Train a copy of `model`. With a `checkpoints` folder, the same call resumes exactly after an interruption.
+
+    A classifier for the data's classes is kept as the starting point. Otherwise a plain one is fitted first.
+    """
+    accelerator = accelerator or Accelerator()
+    torch.manual_seed(settings.seed)
+    fair = wrap(model).float().to(accelerator.device).eval()
+    fair.set_grad_checkpointing(fair.grad_checkpointing and settings.method == "gated")  # Eq. 5 reads inside blocks
+    if settings.speedup:
+        require_plain_mlps(fair)
+    examples, has_classifier = _agree_on_classes(fair, examples)
+    examples = replace(
+        examples, splits=complete_splits(examples.splits, examples.cells, examples.fingerprints, settings.seed)
+    )
+    _record_split(fair, examples)
+    training, validation = _training_and_validation(examples)
+    loop = Loop(
+        accelerator=accelerator,
+        seed=settings.seed,
+        bf16=wants_bf16(settings.precision, fair, accelerator),
+        augment=settings.augment,
+        checkpoints=None if checkpoints is None else Path(checkpoints, _run_key(fair, examples, settings, accelerator)),
+    )
+    run = Run(training=training, validation=validation, settings=settings, loop=loop, start_cost=multiply_adds(fair))
+
+    features = Features(fair, run)
+    if not has_classifier:
+        features.fit(fair, np.ones(len(training)), for_worst_group=False)
+    run.validate("start", fair, None if has_classifier else features.logits(fair))
+    # A new predictor would change a model that already has biases, and the start must stay as it was.
+    if not any(block.region_bias.weight.any() for block in fair.blocks):
+        fit_region_predictor(fair, training, loop, run.steps)
+    start = copy.deepcopy(fair)
+
+    if settings.method == "paper":
+        train_paper(fair, run)
+        choice = Choice(run.history[-1], fair)
+    else:
+        choice = train_gated(fair, features, run)
+    too_costly = None
+    if settings.speedup:
+        fast, best = run.history[-1], max(candidate.score for candidate in run.history)
+        if fast.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
+            choice = Choice(fast, fair)
+        else:
+            too_costly = fair
+    return Trained(
+        model=choice.model.requires_grad_(True),
+        start=start.requires_grad_(True),
+        start_was_fitted=not has_classifier,
+        too_costly=too_costly,
+        chosen=choice.candidate,
+        history=run.history,
+        settings=settings,
+        examples=examples,
+    )
+
+
+def _agree_on_classes(model: HeadFairViT, examples: Examples) -> tuple[Examples, bool]:
+    """Number the rows as the model does, or give it a new classifier. Also says whether its own was kept."""
+    if len(examples.classes) < 2:
+        raise UserError(f"The column {examples.label!r} holds one class. Training needs at least two.")
+    classes = classes_of(model, examples)
+    if classes is examples.classes:
+        log.warning(f"The model names no classes. Its outputs are taken to be, in order: {', '.join(classes[:20])}.")
+    keep = classes is not None and set(map(value_key, examples.classes)) <= set(map(value_key, classes))
+    if classes and keep:
+        examples = examples.numbered_as(classes)
+    else:
+        log.info(f"The model has no classifier for these {len(examples.classes)} classes, so a plain one is fitted.")
+        model.reset_classifier(len(examples.classes))
+    if hasattr(model, "pretrained_cfg"):
+        model.pretrained_cfg |= {"label_names": examples.classes, "num_classes": len(examples.classes)}
+        model.pretrained_cfg.pop("label_descriptions", None)
+    return examples, keep
+
+
+def _record_split(model: HeadFairViT, examples: Examples) -> None:
+    """An earlier run's record is kept too: the model has still seen those images."""
+    rows = pd.DataFrame({"file": examples.files, "split": examples.splits, "fingerprint": examples.fingerprints})
+    model.training_split = pd.concat([training_split(model), rows]).drop_duplicates(ignore_index=True)
+
+
+def _training_and_validation(examples: Examples) -> tuple[Examples, Examples]:
+    training, validation = examples.take(examples.splits == "train"), examples.take(examples.splits == "val")
+    copies = np.isin(validation.fingerprints, training.fingerprints)
+    if copies.any():
+        log.warning(f"{copies.sum()} validation images are also training images, and are not used for validation.")
+    validation = validation.take(~copies & (validation.groups.codes != MISSING))
+    if absent := sorted(set(range(len(examples.classes))) - set(training.labels.tolist())):
+        raise UserError(f"There are no training rows of the class {examples.classes[absent[0]]!r}.")
+    if not len(validation):
+        raise UserError("No validation row has a group label, so fairness cannot be checked. Add more rows that do.")
+    if len(set(training.groups.codes.tolist()) - {MISSING}) < 2:
+        raise UserError("The training rows hold fewer than two groups, so there is nothing to balance.")
+    grouped = training.cells[training.groups.codes != MISSING]
+    if small := sum(np.bincount(validation.cells, minlength=grouped.max() + 1)[np.unique(grouped)] < MIN_CELL):
+        log.warning(f"{small} label × group cells have under {MIN_CELL} validation rows. They are judged together.")
+    return training, validation
+
+
+def _run_key(model: HeadFairViT, examples: Examples, settings: TrainSettings, accelerator: Accelerator) -> str:
+    """Names a run's checkpoints, so that other settings, data or weights never resume from them."""
+    digest = hashlib.sha256(repr((settings, accelerator.num_processes, accelerator.mixed_precision)).encode())
+    for column in (examples.fingerprints, examples.cells, examples.has_region, np.asarray(examples.splits, "U5")):
+        digest.update(column.tobytes())
+    for value in model.state_dict().values():
+        digest.update(value.cpu().contiguous().numpy())
+    return digest.hexdigest()[:16]
