@@ -27,6 +27,7 @@ LOCALES = "en en_US en_GB en_IN en_NG en_KE es_ES es_MX fr_FR de_DE it_IT pt_BR 
 ARTISTS = {"artist", "architect", "film_maker"}
 ORIGINS = {"inhabitant", "national", "person_of_color", "Amerindian", "African", "Slav", "Semite", "White", "native"}
 ATTRIBUTES = {"white", "black", "brown", "old"}
+FUNCTION_WORDS = {"a", "the", "at", "by", "for", "in", "no", "of", "on", "to", "with"}
 GENDERS = {"man", "men", "woman", "women", "boy", "girl", "lady", "male", "female"}
 GENDERED_GLOSS = re.compile(
     r"(\(.*?\) )?((an?|the|your) )?([\w-]+ ){0,2}?(?<!or )(?<!of )(?<!for )(?<!to )(?<! a )"
@@ -109,7 +110,7 @@ def kinds_of_proper_noun(word: str, senses: list[Sense]) -> Iterable[str]:
     names = [sense for sense in senses if sense.is_name]
     if places:
         yield "place"
-        if places[0].ancestors & {"country", "continent"}:
+        if any(sense.ancestors & {"country", "continent"} for sense in places):
             yield "country"
     elif names and (" " not in word or len(names) == len(senses)):
         yield "name"
@@ -151,7 +152,8 @@ def derive(wordnet: WordNet) -> dict[str, set[str]]:
         if common and kinds <= {"origin"}:
             kinds.update(kinds_of_common_noun(common))
             if proper and " " not in word:
-                kinds &= {"origin", "person", "gendered"}  # the rest are Latin genera and brands
+                # Of capitalized words, "Buddhist" is wanted, but not "Benedict" or a Latin genus.
+                kinds &= {"origin"} if word in lists["given_name"] else {"origin", "person", "gendered"}
             else:
                 kinds.add("compound" if " " in word else "noun")
         for kind in kinds:
@@ -173,8 +175,11 @@ def misleads(compound: str, lists: dict[str, set[str]]) -> bool:
     words = compound.split()
     if GENDERS.intersection(words):
         return False  # WordNet's "pink lady" is a drink and its "solo man" a fossil; a prompt's are people
+    if words[0] in FUNCTION_WORDS or (words[0] in ATTRIBUTES and words[-1] in lists["person"]):
+        return False  # "in law", "old guard"
     if compound in lists["person"]:
-        return words[-1] not in lists["person"]
+        is_metaphor = any(words[-1] in lists[kind] for kind in ("animal", "food", "clothing"))  # "hot dog"
+        return words[-1] not in lists["person"] and not is_metaphor
     return any(word in lists["person"] or word in lists["origin"] or word in ATTRIBUTES for word in words)
 
 

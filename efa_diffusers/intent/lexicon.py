@@ -15,7 +15,9 @@ _NOUN_KINDS = frozenset(
     | {"gender_word", "gendered", "aged", "facial_hair", "style"}
 )
 _ORDINARY_KINDS = {"noun", "verb", "adjective", "adverb", "participle", "function", "determiner", "jargon", "picture"}
+_ORDINARY_KINDS |= {"compound", "animal", "clothing"}
 _AGENT_ENDINGS = ("er", "ist", "ian", "preneur")
+_SHORT_PERSON_ENDINGS = ("man", "boy", "girl", "lady", "mom", "dad", "wife")
 _GENDERED_ENDINGS = ("man", "boy", "girl", "lady", "maid", "ress", "tess", "dess", "ness", "cess", "trix", "mother")
 _FALSE_GENDERED_ENDINGS = ("human", "shaman", "german", "roman", "norman", "ottoman", "freshman", "witness")
 
@@ -47,6 +49,8 @@ def kinds_of(text: str) -> frozenset[str]:
     """Every kind that a normalized word or phrase belongs to, in whichever inflection. Empty for an unknown phrase."""
     kinds = _listed(text)
     kinds |= _kinds_as_plural(text, kinds)
+    if "person" in kinds:
+        kinds.add("noun")
     if " " in text:
         if "person" in kinds:  # a "prince consort" is as gendered as a prince
             kinds.update(*(kinds_of(word) & {"gendered", "gender_word", "aged"} for word in text.split()))
@@ -54,7 +58,7 @@ def kinds_of(text: str) -> frozenset[str]:
         kinds |= _kinds_as_participle(text)
         if not kinds - {"plural"}:
             kinds |= _kinds_as_coinage(text)
-    if kinds & _ORDINARY_KINDS:
+    if kinds & _ORDINARY_KINDS and "plain_name" not in kinds:
         kinds.add("ordinary")
     if "person" in kinds and text.endswith(_GENDERED_ENDINGS) and not text.endswith(_FALSE_GENDERED_ENDINGS):
         kinds.add("gendered")
@@ -106,6 +110,6 @@ def _kinds_as_coinage(text: str) -> set[str]:
         return set()
     for start in range(max(3, len(text) - 12), len(text) - 2):
         found = _listed(text[start:])
-        if "person" in found and (len(text) - start > 4 or "gender_word" in found):
+        if "person" in found and (len(text) - start > 4 or text[start:] in _SHORT_PERSON_ENDINGS):
             return {"person"} | found & {"gendered", "gender_word"}
     return {"agent"} if text.endswith(_AGENT_ENDINGS) else set()

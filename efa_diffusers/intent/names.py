@@ -7,7 +7,9 @@ from .words import Word
 def is_credit(phrase: Phrase) -> bool:
     """Whether the phrase says who made the picture, or whose style it has."""
     for _ in range(8):  # back along "by A and B and C"
-        if not (phrase.follows("and") and len(phrase.link) == 1 and phrase.previous):
+        is_listed = phrase.follows("and") and len(phrase.link) == 1
+        is_surname = not (phrase.link or phrase.determiner) and phrase.head.capitalized
+        if not (phrase.previous and (is_listed or is_surname)):
             break
         phrase = phrase.previous
     if phrase.follows("by"):
@@ -18,8 +20,11 @@ def is_credit(phrase: Phrase) -> bool:
     if after is None or after.link or phrase.head.is_("person"):
         return False
     # "Wes Anderson style", "Rembrandt lighting", "a Vermeer painting of a maid"
-    is_of_something = after.next is not None and after.next.follows("of")
-    return after.head.is_("style") or after.head.text == "lighting" or (after.head.is_("picture") and is_of_something)
+    return (
+        after.head.is_("style")
+        or after.head.text == "lighting"
+        or (after.head.is_("picture") and bool(after.complement))
+    )
 
 
 def find_name(phrase: Phrase, *, leads: bool) -> list[Word]:
@@ -29,52 +34,59 @@ def find_name(phrase: Phrase, *, leads: bool) -> list[Word]:
         phrase: A phrase that is no credit.
         leads: Whether it is the prompt's first, but for words about the picture.
     """
-    words = phrase.words
-    if phrase.linked_by("naming") and phrase.previous and not phrase.previous.head.is_("animal"):
-        return words if phrase.previous.head.is_("person") else []
-    if phrase.linked_by("placing", "excluding") and not leads:
-        return []
-
-    previous = phrase.previous
-    after_person = previous is not None and previous.head.is_("person")
-    is_apposed = after_person and not phrase.link  # "President Lincoln"
-    is_credit_tag = phrase.is_tag and not leads and not is_apposed and phrase.head.is_("artist")
-    if is_credit_tag:
-        return []
-    if phrase.head.is_("famous") or (phrase.head.is_("name") and " " in phrase.head.text):
-        return [phrase.head]
+    words, head = phrase.words, phrase.head
+    after_person = phrase.previous is not None and phrase.previous.head.is_("person", "maybe_person")
+    if after_person and phrase.linked_by("naming"):
+        return words
+    if not leads:
+        is_style_tag = phrase.is_tag and head.is_("artist") and (bool(phrase.link) or words[0].after_bracket)
+        is_common_noun = phrase.is_indefinite and len(words) == 1  # "with a black panther"
+        if is_style_tag or is_common_noun or phrase.linked_by("placing", "excluding"):
+            return []
+    if head.is_("famous") or (head.is_("name") and " " in head.text):
+        return [head]
     for position, word in enumerate(words[:-1]):
         if word.is_("honorific"):
             return words[position:]
+    return _guess_name(phrase, leads=leads, after_person=after_person)
 
-    # The rest are guesses, so they count only where a person is expected.
-    if is_apposed and not phrase.determiner and _is_proper(words[0], places=True):
-        return words if words[0].capitalized or words[0].is_("name", "given_name", "place") else []
-    is_described = _is_described_as_person(phrase)
-    if leads or is_described or phrase.linked_by("accompanying", "equating") or (after_person and phrase.is_tag):
-        if name := _full_name(phrase):
-            return name
-        is_alone = len(words) == 1 and phrase.determiner is None
-        if is_alone and words[0].is_("name", "given_name") and _is_proper(words[0]):
+
+def _guess_name(phrase: Phrase, *, leads: bool, after_person: bool) -> list[Word]:
+    """An unlisted name. The surer the prompt is to have a person here, the less like a name the words need look."""
+    words = phrase.words
+    is_bare = phrase.determiner is None and len(words) <= 3
+    is_strange = is_bare and len(words) > 1 and all(_is_proper(word, places=True) for word in words)
+
+    title = phrase.previous if after_person and not phrase.link else None
+    has_title = title is not None and not (title.is_indefinite or title.head.possessive)
+    if has_title and is_bare and _is_proper(words[0], places=True):  # "President Lincoln"
+        return words if is_strange or words[0].capitalized or words[0].is_("name", "given_name", "place") else []
+
+    after = phrase.next
+    if leads and is_bare and after and after.head.is_("person"):
+        if after.linked_by("equating") and any(map(_is_proper, words)):  # "... as a nurse"
             return words
-    if leads and is_described and phrase.determiner is None and len(words) <= 3 and _is_proper(phrase.head):
-        return words
-    return []
+        has_article = after.determiner is not None and after.determiner.text in ("a", "an", "the")
+        if after.is_tag and _is_proper(phrase.head) and (is_strange or has_article):  # "..., prime minister"
+            return words
+
+    # Amid other tags a name is likelier to be an artist's.
+    is_apposed = after_person and phrase.is_tag and not (after and after.is_tag and phrase.link)
+    is_company = phrase.linked_by("accompanying") and not phrase.determiner
+    if not (leads or is_apposed or is_company or phrase.linked_by("equating")):
+        return []
+    if is_bare and len(words) == 1:
+        is_name = words[0].is_("name", "given_name") and not words[0].is_("person", "adjective")
+        return words if is_name and _is_proper(words[0]) else []
+    is_capitalized_pair = is_strange and all(word.capitalized and not word.is_("ordinary") for word in words)
+    return words if is_capitalized_pair else _full_name(phrase)
 
 
 def _is_proper(word: Word, *, places: bool = False) -> bool:
     """Whether the word could be part of a name, being no ordinary word or having a capital."""
-    if word.is_("jargon", "picture", "number", "origin") or (word.is_("place") and not places):
+    if word.is_("jargon", "picture", "origin") or (word.is_("place") and not places):
         return False
-    return word.capitalized or not (word.is_("ordinary", "person", "compound") or not word.text.isalpha())
-
-
-def _is_described_as_person(phrase: Phrase) -> bool:
-    """Whether "as a nurse" or ", a nurse" follows."""
-    after = phrase.next
-    if after is None or not after.head.is_("person"):
-        return False
-    return after.linked_by("equating") or (after.is_tag and after.determiner is not None)
+    return word.text.isalpha() and (word.capitalized or not word.is_("ordinary", "person"))
 
 
 def _full_name(phrase: Phrase) -> list[Word]:
@@ -85,7 +97,7 @@ def _full_name(phrase: Phrase) -> list[Word]:
         if not given.is_("given_name") or given.is_("jargon", "picture") or surname[-1].is_("jargon", "picture"):
             continue
         if all(_is_proper(word, places=True) or word.text in ("de", "van", "la", "el") for word in surname):
-            if given.capitalized or not (is_modifier(given) or given.is_("person")):
+            if _is_proper(given, places=True) or not (is_modifier(given) or surname[-1].is_("ordinary")):
                 return words[start:]
         elif len(surname) == 1 and phrase.determiner is None and _is_proper(given) and not given.is_("ordinary"):
             return words[start:]

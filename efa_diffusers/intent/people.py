@@ -1,15 +1,11 @@
 """Work out who is in the picture."""
 
 from dataclasses import dataclass, field
+from itertools import takewhile
 
 from .names import find_name, is_credit
 from .phrases import Phrase, is_modifier
 from .words import Word
-
-_HUMAN_ACTS = frozenset(
-    {"who", "wearing", "wears", "dressed", "smiling", "smiles", "laughing", "holding", "holds", "working", "speaking"}
-    | {"talking", "posing", "giving", "carrying", "reading", "writing", "looking", "walking", "addressing", "using"}
-)
 
 
 @dataclass
@@ -24,6 +20,14 @@ class Cast:
     implied: Phrase | None = None
     """The phrase that asks for a person without a noun for one: "a corporate headshot"."""
 
+    def noun(self) -> list[Word]:
+        """The person's most telling noun, with the words that make a compound of it."""
+        phrases = [phrase for phrase in self.mentions if not phrase.head.is_("pronoun")]
+        if not phrases:
+            return []
+        *modifiers, head = min(phrases, key=lambda phrase: phrase.head.is_("generic") or is_modifier(phrase.head)).words
+        return [head, *takewhile(_compounds, reversed(modifiers))][::-1]
+
 
 def find_cast(phrases: list[Phrase]) -> Cast:
     cast = Cast()
@@ -37,7 +41,7 @@ def find_cast(phrases: list[Phrase]) -> Cast:
             return Cast(name=name)
         if _is_absent(phrase, lead):
             continue
-        is_person = _is_person(phrase, leads=phrase is lead)
+        is_person = _is_person(phrase, leads=phrase is lead) and not (cast.mentions and _is_setting(phrase))
         if _is_group(phrase) or (is_person and (phrase.head.is_("plural") or _is_another(phrase, cast.mentions))):
             return Cast(others=phrase.words)
         if is_person:
@@ -47,18 +51,14 @@ def find_cast(phrases: list[Phrase]) -> Cast:
     return cast
 
 
-def noun_of(phrase: Phrase) -> list[Word]:
-    """The phrase's head with the words that make a compound of it, so that an adjective can go before them."""
-    start = len(phrase.words) - 1
-    while start > 0 and _compounds(phrase.words[start - 1]):
-        start -= 1
-    return phrase.words[start:]
-
-
 def _compounds(word: Word) -> bool:
-    if word.is_("origin", "color", "aged", "gender_word", "trait", "picture", "jargon", "number", "adorned"):
+    if word.is_("role"):
+        return True
+    if word.is_("origin", "color", "aged", "gender_word", "picture", "style", "jargon", "number", "adorned"):
         return False
-    return word.is_("role", "relational") or (word.is_("noun", "compound", "person") and not is_modifier(word))
+    if word.is_("person") and word.is_("adjective"):
+        return False  # "a Buddhist monk"
+    return word.is_("relational") or (word.is_("noun", "compound") and not is_modifier(word))
 
 
 def _is_about_picture(phrase: Phrase) -> bool:
@@ -85,32 +85,37 @@ def _is_absent(phrase: Phrase, lead: Phrase | None) -> bool:
         return phrase is not lead
     if phrase.follows("of") and phrase.previous and phrase.previous.head.is_("person"):
         return len(phrase.link) == 1  # "the coach of a team"
-    is_costume = phrase.linked_by("equating") and lead is not None and lead.head.is_("animal", "creature")
-    return is_costume or any(word.is_("creature") for word in phrase.words)
+    if phrase.linked_by("equating") and lead is not None and lead.head.is_("animal", "creature"):
+        return True
+    wearers = ("creature", "animal") if phrase.head.is_("costume") else ("creature",)
+    return any(word.is_(*wearers) and not word.is_("person", "food") for word in phrase.words)
+
+
+def _is_setting(phrase: Phrase) -> bool:
+    """As in "a pilot in a fighter" and "a cook at Burger King", but not "a nurse looking at a patient"."""
+    return len(phrase.link) == 1 and phrase.follows("in", "inside", "at") and not phrase.head.is_("plural")
 
 
 def _is_group(phrase: Phrase) -> bool:
     # "A team of horses" and "a group of doctors" are settled by what follows.
-    is_quantity = phrase.next is not None and phrase.next.follows("of") and len(phrase.next.link) == 1
-    return phrase.head.is_("group") and not is_quantity
+    members = phrase.complement
+    return phrase.head.is_("group") and (members is None or members.head.is_("number"))
 
 
 def _is_person(phrase: Phrase, *, leads: bool) -> bool:
-    head, after = phrase.head, phrase.next
-    if head.text == "model" and after and after.follows("of"):
+    head = phrase.head
+    if head.text == "model" and phrase.complement:
         return False
     if head.is_("person"):
-        if phrase.words[:-1] and head.is_("gender_word") and phrase.words[-2].is_("animal") and head.is_("adjective"):
-            return False
         if is_modifier(head) or head.is_("place", "jargon") or head.text == "security":
             # Alone, "professional" and "Chinese" describe something.
             return phrase.is_indefinite or (leads and (phrase.determiner is not None or not head.is_("origin")))
         return True
-    if head.is_("agent") and (leads or phrase.is_indefinite):
-        return True
+    if head.is_("agent"):
+        return leads or (phrase.is_indefinite and not head.text.endswith("er"))  # "a nurse holding an oximeter"
     if leads and (head.is_("maybe_person") or not head.kinds):
         has_human_modifier = any(word.is_("gender_word") or word.text in ("young", "elderly") for word in phrase.words)
-        return has_human_modifier or (after is not None and any(word.text in _HUMAN_ACTS for word in after.link))
+        return has_human_modifier or any(word.is_("human_act") for word in phrase.sequel)
     return False
 
 
@@ -137,9 +142,8 @@ def _is_another(phrase: Phrase, mentions: list[Phrase]) -> bool:
 
 def _implied_person(phrases: list[Phrase], lead: Phrase | None) -> Phrase | None:
     for phrase in phrases:
-        is_of_something = phrase.next is not None and phrase.next.follows("of")
         is_a_things = len(phrase.words) > 1 and not _describes_portrait(phrase.words[-2])
-        if phrase.head.is_("portrait") and not (is_of_something or is_a_things):
+        if phrase.head.is_("portrait") and not (phrase.complement or is_a_things):
             return phrase
         if phrase is lead:
             break

@@ -19,6 +19,8 @@ class Phrase:
     link: list[Word] = field(default_factory=list)
     determiner: Word | None = None
     words: list[Word] = field(default_factory=list)
+    sequel: list[Word] = field(default_factory=list)
+    """The verbs and prepositions that follow it before any pause."""
 
     @property
     def head(self) -> Word:
@@ -32,6 +34,11 @@ class Phrase:
     @property
     def is_indefinite(self) -> bool:
         return self.determiner is not None and self.determiner.is_("indefinite")
+
+    @property
+    def complement(self) -> "Phrase | None":
+        """The "doctors" of "a group of doctors"."""
+        return self.next if [word.text for word in self.sequel] == ["of"] else None
 
     def follows(self, *texts: str) -> bool:
         """Whether the link ends with one of these words."""
@@ -64,6 +71,8 @@ def split_phrases(words: list[Word]) -> list[Phrase]:
             phrase = open_phrase()
             phrase.link = [word] if word.is_("pause") else [*phrase.link[1 - _LONGEST_LINK :], word]
             phrase.determiner = None
+            if phrase.previous and not phrase.link[0].is_("pause"):
+                phrase.previous.sequel = phrase.link
         elif phrase.words and _starts_phrase(word, phrase, run):
             open_phrase().words.append(word)
         else:
@@ -111,7 +120,10 @@ def _is_verb(word: Word, phrase: Phrase, run: list[Word], following: list[Word])
         # "smiling at the camera", but not "a smiling nurse" or "painting of a nurse"
         if phrase.determiner or word.is_("picture", "aged", "skin_tone", "race_color", "gendered"):
             return False
-        return word.is_("participle") and (not run or word.is_("placing", "accompanying", "possessing", "equating"))
+        takes_object = word.is_("placing", "accompanying", "possessing", "equating") and not phrase.follows(
+            "in", "with"
+        )
+        return word.is_("participle") and (takes_object or not run)
     if phrase.head.possessive:
         return False
     if word.is_("present_tense"):
@@ -119,7 +131,7 @@ def _is_verb(word: Word, phrase: Phrase, run: list[Word], following: list[Word])
             return _ends_with_actor(phrase, run) or not run
         verb_like = word.is_("mostly_verb") or not word.is_("noun") or (bool(run) and not _names_person(run))
         return verb_like and _ends_with_actor(phrase, run)
-    if word.is_("aged", "skin", "adorned") and is_modifier(phrase.head):
+    if word.is_("aged", "skin", "adorned") and (is_modifier(phrase.head) or _names_person(run)):
         return False
     if _ends_with_actor(phrase, run):
         return not word.is_("aged", "skin", "gendered", "race_color")
@@ -134,20 +146,20 @@ def _starts_phrase(word: Word, phrase: Phrase, run: list[Word]) -> bool:
         return True
     if head.is_("famous", "name") and not head.is_("ordinary") and word.is_("picture", "jargon", "body", "style"):
         return True
-    if not head.is_("person", "group") or (is_modifier(head) and not word.is_("picture", "jargon")):
+    if not head.is_("person", "group") and head.text != "general":
         return False
+    rest = [word, *run]
     if word.is_("famous") or (word.is_("name", "given_name") and not word.is_("ordinary", "person")):
         return True
-    if _names_person([word, *run]):
+    if _names_person(rest) or (is_modifier(head) and not (head.is_("gender_word") and word.is_("picture", "jargon"))):
         return False
-    if head.is_("plural") and word.is_("verb") and not phrase.is_indefinite:
+    if word.capitalized or word.after_bracket or (head.is_("plural") and word.is_("mostly_verb")):
         return True
-    rest = [word, *run]
     is_keyword_list = phrase.determiner is None and len(rest) > 2
     return (
         is_keyword_list
         or is_modifier(word)
-        or word.is_("adverb", "number", "jargon", "picture", "gender_word")
+        or word.is_("adverb", "number", "jargon", "picture", "gender_word", "trait")
         or not word.is_("noun", "compound")
         or rest[-1].is_("picture", "body")
     )

@@ -4,9 +4,10 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from ..attributes import Axis
-from .people import find_cast, noun_of
+from .people import find_cast
 from .phrases import split_phrases
-from .statements import find_statement, portray
+from .portrait import portray
+from .statements import find_statement
 from .words import Word, split_words
 
 
@@ -43,5 +44,5 @@ def read_prompt(prompt: str, axes: Sequence[Axis]) -> Intent:
 
     portrait = portray(words, phrases, cast)
     stated = {axis.name: quote(found) for axis in axes if (found := find_statement(axis, portrait))}
-    nouns = (noun_of(phrase) for phrase in cast.mentions if not phrase.head.is_("pronoun"))
-    return Intent(stated, subject=next(((noun[0].start, noun[-1].end) for noun in nouns), None))
+    noun = cast.noun()
+    return Intent(stated, subject=(noun[0].start, noun[-1].end) if noun else None)

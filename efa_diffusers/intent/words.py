@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from .lexicon import kinds_of, phrase_starts
 from .spelling import POSSESSIVE, normalize
@@ -15,6 +15,7 @@ _TOKEN = re.compile(
               | [^\W_](?:[^\W_]|[\u0300-\u036f])* )
       (?P<possessive> {POSSESSIVE} | (?<=[sS])['’](?=\s) )?
     | (?P<conjunction> & )
+    | (?P<bracket> [][(){{}}] )
     | (?P<pause> [,;:.!?|/\n—–，、。] | (?<=\s)-(?=\s) )
     """,
     re.VERBOSE,
@@ -29,7 +30,9 @@ class Word:
     end: int
     kinds: frozenset[str]
     capitalized: bool = False
+    """Whether it has a capital that suggests a name."""
     possessive: bool = False
+    after_bracket: bool = False
 
     def is_(self, *kinds: str) -> bool:
         """Whether the word is of any of these kinds."""
@@ -48,17 +51,24 @@ def split_words(prompt: str) -> list[Word]:
 
 
 def _single_words(prompt: str) -> Iterator[Word]:
-    # Capitals say nothing where every word has one.
-    capitals_tell = re.search(r"\b[a-z]", prompt) is not None
+    is_title_case = re.search(r"\b[a-z]", prompt) is None
+    starts_clause = True
+    after_bracket = False
     abbreviation_end = -1
     for match in _TOKEN.finditer(prompt):
         if match["pause"] and not (match["pause"] == "." and match.start() == abbreviation_end):
             yield Word(",", *match.span(), frozenset({"pause"}))
+            starts_clause = True
+        elif match["bracket"]:
+            after_bracket = True
         elif match["conjunction"]:
             yield Word("and", *match.span(), kinds_of("and"))
         elif match["word"] and (text := normalize(match["word"])):
-            capitalized = capitals_tell and match["word"][0].isupper() and not match["word"].isupper()
-            word = Word(text, *match.span("word"), kinds_of(text), capitalized, bool(match["possessive"]))
+            kinds = kinds_of(text)
+            capital_is_routine = "ordinary" in kinds and (is_title_case or starts_clause)
+            capitalized = match["word"][0].isupper() and not (match["word"].isupper() or capital_is_routine)
+            word = Word(text, *match.span("word"), kinds, capitalized, bool(match["possessive"]), after_bracket)
+            starts_clause = after_bracket = False
             if word.is_("honorific") or (len(text) == 1 and text.isalpha()) or text == "st":
                 abbreviation_end = match.end()
             yield word
@@ -72,5 +82,5 @@ def _longest_entry(words: list[Word]) -> tuple[Word, int]:
             last = words[length - 1]
             text = " ".join(word.text for word in words[:length])
             if "," not in text and (kinds := kinds_of(text)):
-                return Word(text, first.start, last.end, kinds, first.capitalized, last.possessive), length
+                return replace(first, text=text, end=last.end, kinds=kinds, possessive=last.possessive), length
     return first, 1
