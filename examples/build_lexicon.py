@@ -23,10 +23,13 @@ TOPS, LOCATION, OBJECT, PERSON = 3, 15, 17, 18
 THINGS = {5: "animal", 8: "body", 13: "food"}
 PARTS_OF_SPEECH = {"1": "noun", "2": "verb", "3": "adjective", "4": "adverb", "5": "adjective"}
 PERTAINYM = re.compile(r"^\d{8} 01 a \w\w ([A-Za-z]+) [^|]*?\\ (\d{8}) n", re.MULTILINE)
-LOCALES = "en en_US en_GB en_IN en_NG en_KE es_ES es_MX fr_FR de_DE it_IT pt_BR sv_SE tr_TR ja_JP zh_CN".split()
+LOCALES = (
+    "en", "en_US", "en_GB", "en_IN", "en_NG", "en_KE", "es_ES", "es_MX",
+    "fr_FR", "de_DE", "it_IT", "pt_BR", "sv_SE", "tr_TR", "ja_JP", "zh_CN",
+)  # fmt: skip
 ARTISTS = {"artist", "architect", "film_maker"}
 ORIGINS = {"inhabitant", "national", "person_of_color", "Amerindian", "African", "Slav", "Semite", "White", "native"}
-ATTRIBUTES = {"white", "black", "brown", "old"}
+ATTRIBUTES = {"white", "black", "brown", "old", "race"}
 FUNCTION_WORDS = {"a", "the", "at", "by", "for", "in", "no", "of", "on", "to", "with"}
 GENDERS = {"man", "men", "woman", "women", "boy", "girl", "lady", "male", "female"}
 GENDERED_GLOSS = re.compile(
@@ -172,15 +175,16 @@ def derive(wordnet: WordNet) -> dict[str, set[str]]:
 
 def misleads(compound: str, lists: dict[str, set[str]]) -> bool:
     """Whether its words, read one by one, give a wrong idea of who is there: "nurse shark", "public speaker"."""
-    words = compound.split()
+    first, *_, last = words = compound.split()
+    has_person = any(word in lists["person"] for word in words)
     if GENDERS.intersection(words):
         return False  # WordNet's "pink lady" is a drink and its "solo man" a fossil; a prompt's are people
-    if words[0] in FUNCTION_WORDS or (words[0] in ATTRIBUTES and words[-1] in lists["person"]):
-        return False  # "in law", "old guard"
+    if first in FUNCTION_WORDS or last in ATTRIBUTES or (first in ATTRIBUTES and last in lists["person"]):
+        return False  # "in law", "deep brown", "old guard"
     if compound in lists["person"]:
-        is_metaphor = any(words[-1] in lists[kind] for kind in ("animal", "food", "clothing"))  # "hot dog"
-        return words[-1] not in lists["person"] and not is_metaphor
-    return any(word in lists["person"] or word in lists["origin"] or word in ATTRIBUTES for word in words)
+        # The others are figures of speech, which a prompt means literally: "live wire", "hot dog".
+        return last not in lists["person"] and (has_person or last.endswith(("er", "or", "ist")))
+    return has_person or any(word in lists["origin"] or word in ATTRIBUTES for word in words)
 
 
 def main(wordnet: Path = Path("/usr/share/wordnet"), out: Path = Path(intent.__file__).parent / "data/derived") -> None:

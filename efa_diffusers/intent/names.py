@@ -97,7 +97,8 @@ def _full_name(phrase: Phrase) -> list[Word]:
         if not given.is_("given_name") or given.is_("jargon", "picture") or surname[-1].is_("jargon", "picture"):
             continue
         if all(_is_proper(word, places=True) or word.text in ("de", "van", "la", "el") for word in surname):
-            if _is_proper(given, places=True) or not (is_modifier(given) or surname[-1].is_("ordinary")):
+            is_adjective = is_modifier(given) and (phrase.determiner is not None or not given.is_("origin"))
+            if _is_proper(given, places=True) or not (is_adjective or surname[-1].is_("ordinary")):
                 return words[start:]
         elif len(surname) == 1 and phrase.determiner is None and _is_proper(given) and not given.is_("ordinary"):
             return words[start:]

@@ -29,7 +29,7 @@ def find_own_words(axis: Axis, portrait: Portrait) -> Iterator[list[Word]]:
 
 
 def _is_tableware(phrase: Phrase) -> bool:
-    """ "Wine glasses" and "glasses of milk" are not worn."""
+    """Nobody wears "wine glasses" or "glasses of milk"."""
     contents = phrase.words[-2:-1] + ([phrase.complement.head] if phrase.complement else [])
     return any(word.is_("food") and not word.is_("adjective") for word in contents)
 

@@ -92,7 +92,9 @@ def _is_absent(phrase: Phrase, lead: Phrase | None) -> bool:
 
 
 def _is_setting(phrase: Phrase) -> bool:
-    """As in "a pilot in a fighter" and "a cook at Burger King", but not "a nurse looking at a patient"."""
+    """Whether a second noun for a person means a thing or a place: "a sailor with an anchor", "at Burger King"."""
+    if phrase.head.is_("also_thing"):
+        return not (phrase.is_tag or phrase.follows("and", "to") or phrase.linked_by("equating"))
     return len(phrase.link) == 1 and phrase.follows("in", "inside", "at") and not phrase.head.is_("plural")
 
 

@@ -14,7 +14,8 @@ from .words import Word
 _YEARS = r"(\d{1,2}|ten|eleven|twelve|\w+teen|(twen|thir|for|fif|six|seven|eigh|nine)ty)"
 _DECADE = r"([1-9]0s?|teens|(twen|thir|for|fif|six|seven|eigh|nine)ties)"
 _AGE_IN_YEARS = re.compile(
-    rf"(\d+ ?(yo|y ,? ?o)|aged? (, |of )?{_YEARS}|{_YEARS} something|in (his|her|their) (early |mid |late )?{_DECADE})\b"
+    rf"(\d+ ?(yo|y ,? ?o)|aged? (, |of )?{_YEARS}|{_YEARS} something"
+    rf"|in (his|her|their) (early |mid |late )?{_DECADE})\b"
 )
 
 _HOMELAND = re.compile(r"(, )?(who is )?(from|born in)")
@@ -50,7 +51,12 @@ def _has_its_own_gender(phrase: Phrase) -> bool:
         return False
     if head.possessive and after is not None:
         return not after.head.is_("person", "body", "portrait")
-    return (head.is_("animal") and len(phrase.words) <= 3) or (phrase.follows("by") and is_credit(phrase))
+    if phrase.follows("by") and is_credit(phrase):
+        return True
+    if len(phrase.words) > 3 or head.is_("person", "trait", "body", "clothing", "picture"):
+        return False
+    is_object = phrase.linked_by("participle", "present_tense") and not phrase.linked_by("possessing", "equating")
+    return head.is_("animal") or (is_object and any(word.text in ("male", "female") for word in phrase.words))
 
 
 def _race(portrait: Portrait) -> Statements:
