@@ -29,7 +29,7 @@ LOCALES = (
 )  # fmt: skip
 ARTISTS = {"artist", "architect", "film_maker"}
 ORIGINS = {"inhabitant", "national", "person_of_color", "Amerindian", "African", "Slav", "Semite", "White", "native"}
-ATTRIBUTES = {"white", "black", "brown", "old", "race"}
+ATTRIBUTES = {"white", "black", "brown", "old"}
 FUNCTION_WORDS = {"a", "the", "at", "by", "for", "in", "no", "of", "on", "to", "with"}
 GENDERS = {"man", "men", "woman", "women", "boy", "girl", "lady", "male", "female"}
 GENDERED_GLOSS = re.compile(
@@ -126,6 +126,8 @@ def kinds_of_proper_noun(word: str, senses: list[Sense]) -> Iterable[str]:
 def kinds_of_common_noun(senses: list[Sense]) -> Iterable[str]:
     """The lists that a noun's commonest sense puts it in."""
     first = next((sense for sense in senses if not sense.capitalized), senses[0])
+    if not first.is_person and any("chordate" in sense.ancestors for sense in senses[:3]):
+        yield "animal"  # WordNet's first turtle is a turtleneck
     if first.is_person:
         yield "person"
         if first.ancestors & {"male", "female"} or GENDERED_GLOSS.match(first.synset.gloss):
@@ -179,12 +181,14 @@ def misleads(compound: str, lists: dict[str, set[str]]) -> bool:
     has_person = any(word in lists["person"] for word in words)
     if GENDERS.intersection(words):
         return False  # WordNet's "pink lady" is a drink and its "solo man" a fossil; a prompt's are people
-    if first in FUNCTION_WORDS or last in ATTRIBUTES or (first in ATTRIBUTES and last in lists["person"]):
-        return False  # "in law", "deep brown", "old guard"
+    if first in FUNCTION_WORDS or first in ATTRIBUTES or last in ("race", "people"):
+        return False  # "in law", "old guard", "Indian race"
+    if first in lists["person"] and last.endswith("ing"):
+        return False  # "a valet parking a car"
     if compound in lists["person"]:
         # The others are figures of speech, which a prompt means literally: "live wire", "hot dog".
         return last not in lists["person"] and (has_person or last.endswith(("er", "or", "ist")))
-    return has_person or any(word in lists["origin"] or word in ATTRIBUTES for word in words)
+    return has_person
 
 
 def main(wordnet: Path = Path("/usr/share/wordnet"), out: Path = Path(intent.__file__).parent / "data/derived") -> None:

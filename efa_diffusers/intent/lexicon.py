@@ -9,14 +9,8 @@ from pathlib import Path
 DATA = Path(__file__).parent / "data"
 
 _PLURAL_ENDINGS = {"s": "", "sses": "ss", "shes": "sh", "ches": "ch", "xes": "x", "oes": "o", "ies": "y"}
-_PLURAL_ENDINGS |= {
-    "men": "man",
-    "wives": "wife",
-    "elves": "elf",
-    "ieves": "ief",
-    "children": "child",
-    "people": "person",
-}
+_PLURAL_ENDINGS |= {"wives": "wife", "elves": "elf", "ieves": "ief"}
+_PLURAL_ENDINGS |= {"men": "man", "children": "child", "people": "person"}
 _NOUN_KINDS = frozenset(
     {"noun", "compound", "person", "maybe_person", "group", "animal", "creature", "body", "clothing", "food", "picture"}
     | {"gender_word", "gendered", "aged", "facial_hair", "style"}

@@ -63,7 +63,7 @@ def split_phrases(words: list[Word]) -> list[Phrase]:
         phrase = phrases[-1]
         following = words[position + 1 : position + 1 + _LOOKAHEAD]
         run = list(takewhile(lambda later: not later.is_(*_STRUCTURE), following))
-        if _joins_adjectives(word, phrase, run):
+        if _joins_adjectives(word, phrase, run) or _joins_fields(word, phrase, run):
             continue
         if word.is_("determiner", "indefinite"):
             open_phrase().determiner = word
@@ -101,6 +101,13 @@ def _joins_adjectives(word: Word, phrase: Phrase, run: list[Word]) -> bool:
     return word.text == "," and phrase.determiner is not None and len(run) > 1 and not phrase.head.is_("person")
 
 
+def _joins_fields(word: Word, phrase: Phrase, run: list[Word]) -> bool:
+    """Whether this is the "and" of "a health and safety inspector"."""
+    if word.text != "and" or not phrase.words or phrase.head.is_("person", "group", "animal", "name", "famous"):
+        return False
+    return (phrase.is_tag or phrase.follows("of")) and _names_person(run[1:])
+
+
 def _names_person(run: list[Word]) -> bool:
     return any(word.is_("person") and not is_modifier(word) for word in run)
 
@@ -120,10 +127,10 @@ def _is_verb(word: Word, phrase: Phrase, run: list[Word], following: list[Word])
         # "smiling at the camera", but not "a smiling nurse" or "painting of a nurse"
         if phrase.determiner or word.is_("picture", "aged", "skin_tone", "race_color", "gendered"):
             return False
-        takes_object = word.is_("placing", "accompanying", "possessing", "equating") and not phrase.follows(
-            "in", "with"
-        )
-        return word.is_("participle") and (takes_object or not run)
+        if phrase.follows("who", "that"):
+            return True
+        takes_object = word.is_("placing", "accompanying", "possessing", "equating")
+        return word.is_("participle") and (not run or (takes_object and not phrase.follows("in", "with")))
     if phrase.head.possessive:
         return False
     if word.is_("present_tense"):

@@ -65,12 +65,11 @@ def _words_about_head(phrase: Phrase) -> list[Word]:
 
 
 def _describes_next(word: Word, after: Word, phrase: Phrase) -> bool:
-    if word.is_("gendered", "gender_word") or (word.is_("origin") and after.is_("portrait")):
-        return False
-    if after.is_("picture", "style", "culture") and not after.is_("trait"):
-        return True
     if word.is_("race_color") and after is not phrase.head and not after.is_("skin", "race_color", "gendered"):
         # In "black hair girl" the hair is black; in "a Black hair stylist" the stylist is.
         is_tag_style = phrase.determiner is None or phrase.head.is_("generic")
-        return after.is_("adorned", "color") or after.text == "clad" or (is_tag_style and after.is_("body", "clothing"))
-    return (word.is_("language") and after.is_("teacher")) or (word.is_("age_group") and after.is_("carer"))
+        is_a_parts = is_tag_style and (after.is_("body", "clothing") or after.text == "background")
+        return is_a_parts or after.is_("adorned", "color") or after.text == "clad"
+    if word.is_("origin"):
+        return after.is_("culture") or (word.is_("language") and after.is_("teacher"))
+    return word.is_("age_group") and after.is_("carer")

@@ -53,7 +53,7 @@ def _has_its_own_gender(phrase: Phrase) -> bool:
         return not after.head.is_("person", "body", "portrait")
     if phrase.follows("by") and is_credit(phrase):
         return True
-    if len(phrase.words) > 3 or head.is_("person", "trait", "body", "clothing", "picture"):
+    if len(phrase.words) > 3 or head.is_("person", "trait", "body", "picture"):
         return False
     is_object = phrase.linked_by("participle", "present_tense") and not phrase.linked_by("possessing", "equating")
     return head.is_("animal") or (is_object and any(word.text in ("male", "female") for word in phrase.words))
