@@ -183,6 +183,8 @@ def misleads(compound: str, lists: dict[str, set[str]]) -> bool:
         return False  # WordNet's "pink lady" is a drink and its "solo man" a fossil; a prompt's are people
     if first in FUNCTION_WORDS or first in ATTRIBUTES or last in ("race", "people"):
         return False  # "in law", "old guard", "Indian race"
+    if last in lists["origin"]:
+        return False  # WordNet's "West African" is a family of languages
     if first in lists["person"] and last.endswith("ing"):
         return False  # "a valet parking a car"
     if compound in lists["person"]:

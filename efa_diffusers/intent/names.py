@@ -13,7 +13,8 @@ def is_credit(phrase: Phrase) -> bool:
             break
         phrase = phrase.previous
     if phrase.follows("by"):
-        return all(word.is_("making", "pause") or not word.is_("participle") for word in phrase.link)
+        opens_clause = phrase.link[0].is_("pause") and not phrase.head.is_("person", "group")  # ", etched by Dürer"
+        return opens_clause or all(word.is_("making") or not word.is_("participle") for word in phrase.link)
     if phrase.follows("a la") or (phrase.follows("of") and phrase.previous and phrase.previous.head.is_("style")):
         return True
     after = phrase.next

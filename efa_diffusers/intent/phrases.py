@@ -117,6 +117,8 @@ def _ends_with_actor(phrase: Phrase, run: list[Word]) -> bool:
     head = phrase.head
     if is_modifier(head) or head.is_("adjective"):
         return head.is_("person") and not (is_modifier(head) and _names_person(run))
+    if head.is_("body") and not head.is_("person"):
+        return phrase.previous is not None and phrase.previous.head.possessive  # "a baker's hands kneading dough"
     return head.is_("person", "maybe_person", "agent", "group", "animal", "name", "famous") or not head.is_("ordinary")
 
 
