@@ -24,8 +24,9 @@ class Portrait:
 
 
 def portray(words: list[Word], phrases: list[Phrase], cast: Cast) -> Portrait:
-    mentions = set(cast.mentions) or {cast.implied}
-    descriptions, belongings = [], []
+    mentions = {*cast.mentions, cast.implied}
+    descriptions: list[list[Word]] = []
+    belongings: list[Phrase] = []
     about_person: set[Phrase | None] = set()
     for phrase in phrases:
         previous = phrase.previous
