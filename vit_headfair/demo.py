@@ -30,15 +30,17 @@ from .training.sampling import Sampler, weighted_loss
 from .training.trainer import train
 
 SIZE = 64
+PLAIN_STEPS = 300
+FAIR_STEPS = 800
 _SKIN_TONES = {"light skin": "white", "dark skin": "black"}
 _USUAL = {"tall": "light skin", "low": "dark skin"}
-_ROWS_PER_CELL = {"train": (588, 12), "val": (50, 50), "test": (150, 150)}
+ROWS_PER_CELL = {"train": (760, 40), "val": (50, 50), "test": (150, 150)}
 """For the usual pairing of building and skin tone, and for the other one."""
 
 
 def draw_examples(seed: int) -> Examples:
     rng, rows = random.Random(seed), []
-    for split, (usual, unusual) in _ROWS_PER_CELL.items():
+    for split, (usual, unusual) in ROWS_PER_CELL.items():
         for building, skin in product(_USUAL, _SKIN_TONES):
             for _ in range(usual if _USUAL[building] == skin else unusual):
                 person = replace(scenes.sample_person(rng, None), race=_SKIN_TONES[skin])
@@ -48,11 +50,11 @@ def draw_examples(seed: int) -> Examples:
     return from_dataset(rows, label="building", group="skin", mask="mask", split="split")
 
 
-def train_plainly(examples: Examples, seed: int, steps: int = 300) -> nn.Module:
+def train_plainly(examples: Examples, seed: int) -> nn.Module:
     """A small stock ViT, trained from scratch in the ordinary way."""
     torch.manual_seed(seed)
     accelerator = Accelerator()
-    shape = {"img_size": SIZE, "patch_size": 8, "embed_dim": 64, "depth": 3, "num_heads": 4, "mlp_ratio": 2}
+    shape = {"img_size": SIZE, "patch_size": 16, "embed_dim": 96, "depth": 3, "num_heads": 6, "mlp_ratio": 2}
     names = {"label_names": examples.classes, "crop_pct": 1.0}
     model = timm.create_model("vit_tiny_patch16_224", num_classes=2, pretrained_cfg_overlay=names, **shape)
     model.to(accelerator.device)
@@ -67,7 +69,7 @@ def train_plainly(examples: Examples, seed: int, steps: int = 300) -> nn.Module:
         loss,
         preprocessor=Preprocessor(model),
         sampler=Sampler(training, np.ones(len(training)), 32),
-        steps=steps,
+        steps=PLAIN_STEPS,
         description="plain training",
     )
     return model
@@ -83,7 +85,7 @@ def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
 
     both = {"before": answers(trained.start), "after": answers(trained.model)}
     figure = Figure((1.25 * per_cell + 0.6, 6.8), layout="constrained")
-    figure.suptitle("Is the building tall or low? In training, 98% of tall ones stood behind light skin.")
+    figure.suptitle("Is the building tall or low? In training, 95% of tall ones stood behind light skin.")
     pictures = shown.read(np.arange(len(shown)))
     for row, axes in enumerate(figure.subplots(len(shown) // per_cell, per_cell).flat):
         label = shown.labels[row]
@@ -101,7 +103,7 @@ def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
 
 def make_demo(folder: Path, seed: int = 0) -> Audit:
     """Write the report, two pictures and the fixed model."""
-    settings = TrainSettings(tune="all", learning_rate=1e-3, steps=750, batch_size=32, seed=seed)
+    settings = TrainSettings(tune="all", learning_rate=1e-3, steps=FAIR_STEPS, batch_size=32, seed=seed)
     examples = draw_examples(seed)
     trained = train(train_plainly(examples, seed), examples, settings)
     report = trained.audit()

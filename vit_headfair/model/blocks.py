@@ -36,7 +36,9 @@ class RegionBias(nn.Module):
         nn.init.zeros_(self.weight)
 
     def forward(self, region: Tensor) -> Tensor:
-        return region * self.weight[:, None, None]
+        mask = region * self.weight[:, None, None]
+        # A mask that needs a gradient is traced through one attention kernel and lowered through another, which fails.
+        return mask.detach() if torch.compiler.is_exporting() and not self.training else mask
 
 
 class HeadFairBlock(Block):

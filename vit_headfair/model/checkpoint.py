@@ -2,6 +2,7 @@
 
 import json
 import os
+import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -69,6 +70,7 @@ def save(
             save_file(weights, draft / folders.WEIGHTS, metadata={"format": "pt"})
         except SafetensorError as error:
             raise OSError(f"Cannot write {folder / folders.WEIGHTS}: {error}") from error
+        shutil.copymode(draft / folders.CONFIG, draft / folders.WEIGHTS)  # safetensors makes it owner-only
         (draft / CARD).write_text(_card(saved, results), encoding="utf-8")
         if len(split):
             write_table(split, draft / SPLIT)

@@ -55,15 +55,17 @@ def train_gated(model: HeadFairViT, features: Features, run: Run) -> Choice:
 
     shares = _shares_kept(run)
     sampler = Sampler(run.training, weights, settings.batch)
-    steps = max(1, run.steps // (len(shares) + 1))
+    # Full fine-tuning has the most to learn before any head goes, so it spends half of its steps there.
+    first_rounds = max(1, len(shares)) if settings.tuned == "all" else 1
+    steps = max(1, run.steps // (first_rounds + len(shares)))
     heads, channels = count_heads(model), sum(layout_of(model).mlp_widths)
-    head_saliency, channel_saliency = _train_round(model, None, run, sampler, steps)
+    head_saliency, channel_saliency = _train_round(model, None, run, sampler, first_rounds * steps)
     choice = consider("learned gates")
     teacher = choice.model
     for number, share in enumerate(shares, 1):
-        shrink_heads(model, head_saliency, round(share * heads))
+        shrink_heads(model, head_saliency, round(share * heads), run)
         if settings.speedup:
-            shrink_channels(model, channel_saliency, round(share * channels))
+            shrink_channels(model, channel_saliency, round(share * channels), run)
         head_saliency, channel_saliency = _train_round(model, teacher, run, sampler, steps)
         choice = consider(f"round {number}")
     return choice

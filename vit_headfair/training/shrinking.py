@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from ..model.blocks import Gate
 from ..model.pruning import keep_channels, keep_heads
 from ..model.vit import HeadFairViT
+from .compensation import compensate
+from .run import Run
 
 
 def saliency(gates: list[Tensor], optimizer: torch.optim.Optimizer) -> list[Tensor]:
@@ -42,11 +44,18 @@ def strongest(saliencies: list[Tensor], count: int, step: int = 1) -> list[Tenso
     return [order[: steps * step].sort().values for (_, order), steps in zip(ranked, kept, strict=True)]
 
 
-def shrink_heads(model: HeadFairViT, saliencies: list[Tensor], count: int) -> None:
-    kept = zip(model.blocks, strongest(saliencies, count), strict=True)
+def shrink_heads(model: HeadFairViT, saliencies: list[Tensor], count: int, run: Run) -> None:
+    kept = list(zip(model.blocks, strongest(saliencies, count), strict=True))
+    inputs = {
+        block.attn.proj: torch.arange(block.attn.attn_dim).view(block.attn.num_heads, -1)[positions].flatten()
+        for block, positions in kept
+    }
+    compensate(model, inputs, run)
     keep_heads(model, [[block.head_ids[position] for position in positions] for block, positions in kept])
 
 
-def shrink_channels(model: HeadFairViT, saliencies: list[Tensor], count: int) -> None:
+def shrink_channels(model: HeadFairViT, saliencies: list[Tensor], count: int, run: Run) -> None:
     # Matrix kernels work in tiles, so a width between two multiples costs as much as the larger.
-    keep_channels(model, strongest(saliencies, count, step=64 if model.embed_dim >= 256 else 8))
+    kept = strongest(saliencies, count, step=64 if model.embed_dim >= 256 else 8)
+    compensate(model, {block.mlp.fc2: channels for block, channels in zip(model.blocks, kept, strict=True)}, run)
+    keep_channels(model, kept)
