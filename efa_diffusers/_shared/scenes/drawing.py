@@ -26,8 +26,11 @@ class _Pen:
     def box(self, colour: str, *corners: float, radius: float = 0) -> None:
         self._draw.rounded_rectangle([round(v) for v in self._points(*corners)], int(radius * self._unit), colour)
 
-    def half_oval(self, colour: str, *corners: float, upper: bool = True) -> None:
-        self._draw.chord(self._points(*corners), *((180, 360) if upper else (0, 180)), colour)
+    def half_oval(self, colour: str, *corners: float) -> None:
+        self._draw.chord(self._points(*corners), 180, 360, colour)
+
+    def smile(self, colour: str, *corners: float) -> None:
+        self._draw.arc(self._points(*corners), 25, 155, colour, round(1.2 * self._unit))
 
     def polygon(self, colour: str, *corners: float) -> None:
         self._draw.polygon(self._points(*corners), colour)
@@ -103,9 +106,8 @@ def _face(pen: _Pen, person: Person, skin: str, hair: str) -> None:
     for side in (-1, 1):
         if person.gender == "male":
             pen.oval(skin, 9.3 * side, 1.5, 1.7, 2.3)
-        pen.oval(WHITE, 3.8 * side, 0.3, 2.1, 1.8)
-        pen.oval(INK, 3.8 * side, 0.3, 1.3, 1.5)
-    pen.half_oval("#b5333f" if person.gender == "female" else "#4a2426", -3.2, 2.2, 3.2, 7.6, upper=False)
+        pen.oval("#1c1620", 3.7 * side, 0.3, 1.2, 1.6)
+    pen.smile("#3a1c1e", -3.4, 1.6, 3.4, 6.8)
 
 
 def _clothes(pen: _Pen, outfit: Outfit) -> None:

@@ -8,7 +8,7 @@ WHITE, INK, GOLD, RED = "#f7f5f0", "#2b2533", "#f6c445", "#d9483f"
 NAVY, BLUE, TEAL, GREEN = "#2c3e6b", "#4585d1", "#2aa8a0", "#3f8f55"
 PLUM, PINK, ORANGE, SLATE, KHAKI = "#7d4a94", "#e87fa4", "#f28a30", "#59616f", "#a89a62"
 
-SKIN = {"white": "#f9dcc6", "asian": "#dfad82", "indian": "#b07850", "black": "#734a33"}
+SKIN = {"white": "#fadcc6", "asian": "#e0af85", "indian": "#b57d54", "black": "#7d5138"}
 YOUNG_HAIR, OLD_HAIR = ("#241c22", "#45271d"), "#dcdde3"
 
 # The top of the sky, the horizon, the sun, the hills and the grass.

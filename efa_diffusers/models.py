@@ -1,0 +1,40 @@
+"""Loads the model that a command names."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ._shared.errors import UserError
+from .families import FairDiffusionPipeline
+from .settings import Precision, SamplingSettings
+
+DEMO_FOLDER = Path(__file__).parent / "demo" / "builtin"
+
+_DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
+
+
+def load_demo(**kwargs: Any) -> FairDiffusionPipeline:
+    """The small built-in model, which draws 64×64 scenes on a CPU. Its adapters load by name."""
+    return FairDiffusionPipeline.from_pretrained(DEMO_FOLDER, **{"dtype": torch.float32} | kwargs)
+
+
+def load_model(model: str, precision: Precision, device: torch.device) -> Any:
+    """From a Hub id, a folder, a single file or "demo". "auto" is fp32 on a CPU and fp16 elsewhere."""
+    source = DEMO_FOLDER if model == "demo" else Path(model).expanduser()
+    dtype = _DTYPES[("fp32" if device.type == "cpu" else "fp16") if precision == "auto" else precision]
+    if not source.exists() and (source.is_absolute() or model.startswith(".") or model.count("/") != 1):
+        raise UserError(f'There is no model at {model}. Give a folder, a single file, a Hub id (owner/name) or "demo".')
+    load = FairDiffusionPipeline.from_single_file if source.is_file() else FairDiffusionPipeline.from_pretrained
+    pipe = load(source if source.exists() else model, dtype=dtype).to(device)
+    pipe.set_progress_bar_config(disable=True)
+    return pipe
+
+
+def sampling_options(pipe: Any, settings: SamplingSettings, steps: int) -> dict[str, Any]:
+    """A pipeline call's keywords, with the model's own defaults spelt out."""
+    usual_guidance = inspect.signature(pipe.__call__).parameters["guidance_scale"].default
+    size = settings.size or pipe.unet.config.sample_size * pipe.vae_scale_factor
+    guidance = usual_guidance if settings.guidance_scale is None else settings.guidance_scale
+    return {"num_inference_steps": steps, "guidance_scale": guidance, "height": size, "width": size}

@@ -1,0 +1,126 @@
+"""EFA beside diffusers' other features."""
+
+import accelerate
+import diffusers
+import pytest
+import torch
+from diffusers.models.attention_processor import IPAdapterAttnProcessor2_0
+from peft import LoraConfig, get_peft_model_state_dict
+from torch._dynamo.testing import CompileCounter
+
+from efa_diffusers import fair_class, make_fair
+from efa_diffusers.host import cross_attention_layers, fingerprint
+from tests.efa import tiny
+from tests.efa.tiny import assert_steers, gap, run
+
+
+def lora_weights():
+    donor = tiny.stock_pipeline()
+    donor.unet.add_adapter(
+        LoraConfig(r=2, lora_alpha=2, target_modules=["to_q", "to_k", "to_v", "to_out.0"], init_lora_weights=False)
+    )
+    donor.text_encoder.add_adapter(
+        LoraConfig(r=2, lora_alpha=2, target_modules=["q_proj", "v_proj"], init_lora_weights=False)
+    )
+    parts = {"unet": donor.unet, "text_encoder": donor.text_encoder}
+    return {
+        f"{part}.{name}": value
+        for part, model in parts.items()
+        for name, value in get_peft_model_state_dict(model).items()
+    }
+
+
+def test_lora_load_scale_fuse_unload(stock, fair):
+    without, identity = run(fair), fingerprint(fair.unet)
+    fair.load_lora_weights(lora_weights(), adapter_name="style")
+    assert gap(assert_steers(fair, stock), without) > 1e-3
+    assert gap(run(fair, cross_attention_kwargs={"scale": 0.0}), without) < 1e-3
+    half = assert_steers(fair, stock, cross_attention_kwargs={"scale": 0.5})
+    fair.fuse_lora(lora_scale=0.5)
+    assert gap(run(fair), half) < 1e-3
+    assert fingerprint(fair.unet) == identity
+    fair.unfuse_lora()
+    fair.unload_lora_weights()
+    assert gap(run(fair), without) < 1e-3
+
+
+def load_ip_adapter(pipe):
+    torch.manual_seed(2)
+    projection = {
+        "proj.weight": torch.randn(64, 8),
+        "proj.bias": torch.zeros(64),
+        "norm.weight": torch.ones(16),
+        "norm.bias": torch.zeros(16),
+    }
+    layers, attention = cross_attention_layers(pipe.unet), {}
+    for index, name in enumerate(n.removesuffix(".processor") for n in pipe.unet.attn_processors if "attn2" in n):
+        attention |= {f"{2 * index + 1}.to_{x}_ip.weight": torch.randn(layers[name].channels, 16) / 4 for x in "kv"}
+    pipe.load_ip_adapter({"image_proj": projection, "ip_adapter": attention}, "", "", image_encoder_folder=None)
+    return {"ip_adapter_image_embeds": [torch.randn(2, 1, 8)]}
+
+
+def test_ip_adapter(stock, fair):
+    without = run(fair, efa_attribute="black")
+    options = load_ip_adapter(fair)
+    assert "IP-Adapter" in run(fair, **options).efa[0].reason
+    assert gap(assert_steers(fair, stock, efa={"efa_attribute": "black"}, **options), without) > 1e-3
+    pag = fair_class(diffusers.StableDiffusionPAGPipeline).from_pipe(fair)
+    assert gap(run(pag, efa_attribute="black", **options), run(pag, **options)) > 1e-3
+    assert type(fair.unet.get_submodule(fair.efa_adapter.config.layers[0].name).processor) is IPAdapterAttnProcessor2_0
+    fair.set_ip_adapter_scale(0.0)
+    assert gap(run(fair, efa_attribute="black", **options), without) < 1e-3
+    fair.unload_ip_adapter()
+    assert gap(run(fair, efa_attribute="black"), without) == 0
+
+
+FEATURES = {
+    "slicing": lambda pipe: pipe.enable_attention_slicing(1),
+    "fused": lambda pipe: pipe.fuse_qkv_projections(),
+    "model offload": lambda pipe: pipe.enable_model_cpu_offload(device="cpu"),
+    "sequential offload": lambda pipe: [
+        accelerate.cpu_offload(m, torch.device("cpu")) for m in (pipe.unet, pipe.text_encoder, pipe.vae)
+    ],
+    "group offload": lambda pipe: pipe.enable_group_offload(torch.device("cpu"), offload_type="leaf_level"),
+    "channels last": lambda pipe: pipe.unet.to(memory_format=torch.channels_last),
+}
+
+
+@pytest.mark.filterwarnings("error:.*another checkpoint")
+@pytest.mark.parametrize("feature", FEATURES)
+def test_a_feature_does_not_change_the_steered_image(stock, fair, feature):
+    expected, adapter = run(fair), fair.efa_adapter
+    FEATURES[feature](stock)
+    assert gap(assert_steers(fair, stock), expected) < 1e-3
+    late = make_fair(stock)
+    late.load_efa(adapter)
+    assert gap(run(late), expected) < 1e-3
+
+
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+def test_half_precision(stock, fair, dtype):
+    identity, steered, plain = fingerprint(fair.unet), run(fair).images, run(stock).images
+    fair.to(dtype=dtype)
+    half = assert_steers(fair, stock).images
+    assert abs(half - steered).mean() < abs(half - plain).mean() / 2
+    assert fingerprint(fair.unet) == identity
+
+
+def test_compiled_unet_does_not_recompile_for_other_values(stock, fair):
+    values = ["white", "black", "asian"]
+    expected, counter = [run(fair, efa_attribute=value) for value in values], CompileCounter()
+    fair.unet = torch.compile(fair.unet, backend=counter, fullgraph=True)
+    outputs = [run(fair, efa_attribute=value) for value in values]
+    run(fair, efa_scale=0.5)
+    assert counter.frame_count == 1
+    assert max(map(gap, outputs, expected)) < 1e-4
+    assert gap(run(fair, efa_scale=0), run(stock)) < 1e-4
+    assert gap(run(fair, efa_attribute="white"), expected[0]) < 1e-4
+    assert counter.frame_count == 2
+
+
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+@pytest.mark.parametrize("mode", ["to", "enable_model_cpu_offload", "enable_sequential_cpu_offload"])
+def test_on_cuda(stock, mode):
+    stock.to(dtype=torch.float16)
+    getattr(stock, mode)(device="cuda")
+    assert_steers(tiny.fair_twin(stock), stock)

@@ -1,0 +1,61 @@
+import math
+import random
+from collections import Counter
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from efa_diffusers import BalancedSampler
+from efa_diffusers.attributes import AGE, GENDER, RACE, all_choices
+from efa_diffusers.requests import read_distribution
+from efa_diffusers.sampler import draw_balanced
+
+axis_sets = st.sampled_from([(GENDER,), (RACE,), (GENDER, RACE), (GENDER, RACE, AGE)])
+race_weights = (
+    st.lists(st.integers(0, 20), min_size=4, max_size=4)
+    .filter(any)
+    .map(lambda w: dict(zip(RACE.values, w, strict=True)))
+)
+
+
+def assert_within_one(draws, axes, shares):
+    cells = Counter(tuple(draw.values()) for draw in draws)
+    for choice in all_choices(axes):
+        share = math.prod(shares[name][value] for name, value in choice.items())
+        assert abs(cells[tuple(choice.values())] - share * len(draws)) <= (1 + 1e-9 if share else 0)
+    for name, axis in shares.items():
+        counts = Counter(draw[name] for draw in draws)
+        assert all(abs(counts[value] - share * len(draws)) <= 1 + 1e-9 for value, share in axis.items())
+
+
+@given(axis_sets, st.integers(1, 70), st.integers(0, 999))
+def test_a_batch_is_balanced_on_every_combination_and_every_axis(axes, count, seed):
+    shares = read_distribution(None, axes)
+    draws = draw_balanced(shares, count, random.Random(seed))
+    assert_within_one(draws, axes, shares)
+    cells = [sum(draw == choice for draw in draws) for choice in all_choices(axes)]
+    assert max(cells) - min(cells) <= 1
+
+
+@given(st.sampled_from([(RACE,), (GENDER, RACE)]), race_weights, st.integers(1, 70), st.integers(0, 999))
+def test_a_batch_follows_a_distribution(axes, weights, count, seed):
+    shares = read_distribution(weights, axes)
+    assert_within_one(draw_balanced(shares, count, random.Random(seed)), axes, shares)
+
+
+@pytest.mark.parametrize("weights", [None, {"white": 0.7, "black": 0.2, "asian": 0.1}])
+@pytest.mark.parametrize("count", [1, 3])
+def test_each_position_is_unbiased(weights, count):
+    shares = read_distribution(weights, (RACE,))
+    firsts = Counter(draw_balanced(shares, count, random.Random(seed))[0]["race"] for seed in range(3000))
+    assert {value: firsts[value] / 3000 for value in RACE.values} == pytest.approx(shares["race"], abs=0.03)
+
+
+@given(st.one_of(st.tuples(axis_sets, st.none()), st.tuples(st.just((RACE,)), race_weights)), st.integers(0, 999))
+def test_a_sampler_is_balanced_after_every_draw(case, seed):
+    axes, weights = case
+    shares, sampler, draws = read_distribution(weights, axes), BalancedSampler(seed), []
+    for _ in range(35):
+        draws.append(sampler.draw(shares))
+        assert_within_one(draws, axes, shares)
