@@ -31,7 +31,7 @@ from .training.trainer import train
 
 SIZE = 64
 PLAIN_STEPS = 300
-FAIR_STEPS = 800
+FAIR_STEPS = 400
 _SKIN_TONES = {"light skin": "white", "dark skin": "black"}
 _USUAL = {"tall": "light skin", "low": "dark skin"}
 ROWS_PER_CELL = {"train": (760, 40), "val": (50, 50), "test": (150, 150)}

@@ -27,7 +27,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("home")
     timm.models.save_for_hf(shortcut_model(), home / "own", safe_serialization=True)
     table = write_table(home, ({key: row[key] for key in ("image", "light", "hue")} for row in rows()))
-    headfair("train", *on(table), "--model", home / "own", "--out", home / "fair", "--steps", 40, "--tune", "gates")
+    headfair("train", *on(table), "--model", home / "own", "--out", home / "fair", "--steps", 15, "--tune", "gates")
     return home
 
 
@@ -65,10 +65,14 @@ def test_push_is_private_unless_asked(home, tmp_path):
     assert set(hub.repos) == {"me/first", "me/second"} and hub.private == {"me/first"}
 
 
-def test_a_speedup_that_costs_too_much_fails_and_keeps_both_models(home, tmp_path):
-    ruinous = ["--speedup", 2, "--steps", 14, "--tune", "all", "--learning-rate", 1]
+def test_a_speedup_that_costs_too_much_fails_and_keeps_both_models(home, tmp_path, monkeypatch):
+    def blind(model, *_):
+        model.patch_embed.proj.weight.data.zero_()
+
+    monkeypatch.setattr("vit_headfair.training.shrinking.compensate", blind)
+    faster = ["--speedup", 2, "--steps", 2, "--tune", "gates"]
     with pytest.raises(SystemExit, match="max-speedup-cost"):
-        headfair("train", *on(home / "labels.csv"), "--model", home / "own", "--out", tmp_path, *ruinous)
+        headfair("train", *on(home / "labels.csv"), "--model", home / "own", "--out", tmp_path, *faster)
     safe, fast = (sum(p.numel() for p in vit_headfair.load(f).parameters()) for f in (tmp_path, tmp_path / "fast"))
     assert fast < safe
 

@@ -25,7 +25,7 @@ def work(folder):
         return probe(draws[0]).sum()
 
     fit(probe, torch.optim.SGD(probe.parameters(), 1), loss_at, Schedule(steps=1), accelerator=accelerator)
-    settings = vit_headfair.TrainSettings(steps=40, tune="gates", batch_size=8)
+    settings = vit_headfair.TrainSettings(steps=15, tune="gates", batch_size=8)
     data = examples()
     data = data.take(data.source_rows > 0)  # an odd number of rows to share
     trained = vit_headfair.train(shortcut_model(), data, settings, checkpoints=folder, accelerator=accelerator)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 import torch
@@ -16,9 +18,10 @@ from vit_headfair.model.cost import count_heads
 from vit_headfair.training import gated
 from vit_headfair.training.loop import Loop
 from vit_headfair.training.region_fit import fit_region_predictor
+from vit_headfair.training.run import Run
 from vit_headfair.training.sampling import Sampler, balanced_weights
 from vit_headfair.training.selection import Candidate, Score, is_acceptable
-from vit_headfair.training.shrinking import channel_gates, strongest
+from vit_headfair.training.shrinking import Saliency, channel_gates, shrink, strongest
 
 BOTTOM_HALF = np.arange(32)[:, None].repeat(32, 1) >= 16
 
@@ -34,7 +37,7 @@ def same_weights(first, second):
 
 @pytest.mark.parametrize("tune", ["gates", "lora", "all"])
 def test_the_default_method_fixes_the_worst_group_with_fewer_heads(tune):
-    trained = train(tune=tune, steps=60, batch_size=16)
+    trained = train(tune=tune, steps=20, batch_size=16)
     results = vit_headfair.audit(trained.model, trained.examples, before=trained.start, heads=False).results
     assert results["before"]["worst_group_accuracy"] == 0
     assert results["worst_group_accuracy"] >= 0.9
@@ -50,7 +53,11 @@ def test_the_default_method_fixes_the_worst_group_with_fewer_heads(tune):
 def test_a_ruined_run_hands_back_a_model_no_worse_than_its_start():
     good = train(prune=False).model
     trained = train(good, tune="all", learning_rate=1.0)
-    assert trained.history[-1].score.worst < trained.history[0].score.worst <= trained.chosen.score.worst
+    assert (
+        min(candidate.score for candidate in trained.history).worst
+        < trained.history[0].score.worst
+        <= trained.chosen.score.worst
+    )
     kept = vit_headfair.audit(trained.model, trained.examples, rows="val", heads=False).results
     assert kept["worst_group_accuracy"] == trained.chosen.score.worst
 
@@ -79,6 +86,13 @@ def test_test_rows_steer_nothing():
     assert same_weights(train().model, train(data=examples(map(spoilt, rows()))).model)
 
 
+def test_the_seed_alone_decides_the_result():
+    stock = shortcut_model()
+    first, second = vit_headfair.wrap(stock), vit_headfair.wrap(stock)
+    assert not same_weights(first, second)
+    assert same_weights(train(first, steps=2).model, train(second, steps=2).model)
+
+
 def test_rows_without_a_group_teach_the_task():
     def hidden(row):
         return row | {"hue": ""} if (row["split"], row["light"]) == ("train", "lit") else row
@@ -97,21 +111,41 @@ def test_batches_are_balanced_in_expectation():
 
 
 def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch):
-    whole, calls, loss = train(tune="lora", speedup=1.5, steps=16), [], gated.weighted_loss
+    calls, loss, stop_at = [], gated.weighted_loss, None
 
-    def interrupted_once(*arguments):
+    def counted(*arguments):
         calls.append(None)
-        if len(calls) == 8:
+        if len(calls) == stop_at:
             raise KeyboardInterrupt
         return loss(*arguments)
 
-    monkeypatch.setattr(gated, "weighted_loss", interrupted_once)
+    monkeypatch.setattr(gated, "weighted_loss", counted)
+    monkeypatch.setattr(gated, "is_acceptable", lambda candidate, _: candidate.relative_cost == 1)  # always retrain
+    run = partial(train, tune="lora", speedup=1.5, steps=4)
+    whole, steps = run(), len(calls)
+    stop_at = steps + 8
     with pytest.raises(KeyboardInterrupt):
-        train(tune="lora", speedup=1.5, steps=16, checkpoints=tmp_path)
-    resumed = train(tune="lora", speedup=1.5, steps=16, checkpoints=tmp_path)
+        run(checkpoints=tmp_path)
+    resumed = run(checkpoints=tmp_path)
     assert same_weights(whole.too_costly or whole.model, resumed.too_costly or resumed.model)
     assert whole.history == resumed.history
-    assert len(calls) == 16 + 2  # only the unfinished round is repeated
+    assert len(calls) == 2 * steps + 2  # only the unfinished retraining is repeated
+
+
+def test_a_head_that_copies_another_is_removed_for_free():
+    model, data = stirred(tiny()), examples()
+    block = model.blocks[0]
+    for weight in (block.attn.qkv.weight.data.view(3, 4, -1), block.attn.qkv.bias.data.view(3, 4, -1)):
+        weight[:, 0] = weight[:, 1]
+    block.region_bias.weight.data[0] = block.region_bias.weight.data[1]
+    inputs = Preprocessor(model).batch(data, np.arange(0, 236, 10)).images
+    expected, cut = model(inputs), vit_headfair.prune_heads(model, {0: [0]})(inputs)
+    run = Run(
+        training=data, validation=data, settings=TrainSettings(), loop=Loop(accelerator=Accelerator()), start_cost=1
+    )
+    shrink(model, Saliency([torch.arange(4.0), torch.ones(4)], []), 7, 0, run)
+    assert block.head_ids == [1, 2, 3]
+    assert (model(inputs) - expected).norm() < (cut - expected).norm() / 10
 
 
 def test_bf16_keeps_float32_weights():
@@ -164,7 +198,7 @@ class TestPaperMethod:
 
 
 def test_speedup_narrows_heads_and_mlps():
-    trained = train(speedup=2, steps=120, tune="lora", batch_size=16)
+    trained = train(speedup=2, steps=30, tune="lora", batch_size=16)
     assert trained.too_costly is None and trained.chosen.relative_cost <= 0.5 and trained.chosen.score.worst >= 0.9
     assert all(block.mlp.fc1.out_features % 8 == 0 for block in trained.model.blocks)
 

@@ -20,8 +20,6 @@ _RIDGE = 0.01
 def compensate(model: HeadFairViT, kept_inputs: Mapping[nn.Linear, Tensor], run: Run) -> None:
     """Regress each layer's doomed inputs on its kept ones, and move their weights onto those and the bias."""
     kept_inputs = {layer: kept for layer, kept in kept_inputs.items() if len(kept) < layer.in_features}
-    if run.settings.tuned == "gates" or not kept_inputs:  # with gates only, the user's matrices stay as they are
-        return
     for layer, moments in _input_moments(model, list(kept_inputs), run).items():
         width = layer.in_features
         kept = kept_inputs[layer].tolist()

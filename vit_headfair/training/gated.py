@@ -18,7 +18,7 @@ from .paper import head_scores, set_fixed_bias
 from .run import Run
 from .sampling import Sampler, balanced_weights, weighted_loss
 from .selection import Candidate, is_acceptable
-from .shrinking import channel_gates, saliency, shrink_channels, shrink_heads
+from .shrinking import Saliency, channel_gates, saliency_of, shrink
 from .tuning import tuned_weights
 
 GATE_RATE = 0.02
@@ -26,7 +26,7 @@ BIAS_RATE = 0.05
 SPARSITY = 0.2
 DISTILLATION = 4.0
 HEAD_ROUNDS = 4
-SPEEDUP_ROUNDS = 7
+SPEEDUP_ROUNDS = 5
 # Norms, residual sums and the stem do not shrink, and thin matrices run less efficiently.
 SPEEDUP_MARGIN = 1.2
 
@@ -37,38 +37,37 @@ class Choice:
     model: HeadFairViT
 
 
-def train_gated(model: HeadFairViT, features: Features, run: Run) -> Choice:
-    """Train `model` through every round, and return the smallest acceptable model met on the way."""
+def train_gated(model: HeadFairViT, features: Features, run: Run) -> tuple[Choice, Choice]:
+    """Returns the smallest acceptable model, and the one that the last round left."""
     settings = run.settings
     weights = balanced_weights(run.training) if settings.balance else np.ones(len(run.training))
+    sampler = Sampler(run.training, weights, settings.batch)
     choice = Choice(run.history[0], copy.deepcopy(model))
 
-    def consider(name: str, logits: Tensor | None = None) -> Choice:
+    def accept(name: str, logits: Tensor | None = None) -> bool:
+        nonlocal choice
         candidate = run.validate(name, model, logits)
-        return Choice(candidate, copy.deepcopy(model)) if is_acceptable(candidate, run.history) else choice
+        if is_acceptable(candidate, run.history):
+            choice = Choice(candidate, copy.deepcopy(model))
+        return choice.candidate is candidate
 
     if settings.balance:
         features.fit(model, weights, for_worst_group=True)
-        choice = consider("balanced classifier", features.logits(model))
+        accept("balanced classifier", features.logits(model))
     if settings.bias_mask and settings.fixed_lambda is not None:
         set_fixed_bias(model, head_scores(model, run), settings.fixed_lambda, settings.bias_threshold)
+    saliency = _learn_gates(model, None, run, sampler, run.steps)
+    if not accept("learned gates"):
+        model = copy.deepcopy(choice.model)
 
-    shares = _shares_kept(run)
-    sampler = Sampler(run.training, weights, settings.batch)
-    # Full fine-tuning has the most to learn before any head goes, so it spends half of its steps there.
-    first_rounds = max(1, len(shares)) if settings.tuned == "all" else 1
-    steps = max(1, run.steps // (first_rounds + len(shares)))
-    heads, channels = count_heads(model), sum(layout_of(model).mlp_widths)
-    head_saliency, channel_saliency = _train_round(model, None, run, sampler, first_rounds * steps)
-    choice = consider("learned gates")
-    teacher = choice.model
-    for number, share in enumerate(shares, 1):
-        shrink_heads(model, head_saliency, round(share * heads), run)
-        if settings.speedup:
-            shrink_channels(model, channel_saliency, round(share * channels), run)
-        head_saliency, channel_saliency = _train_round(model, teacher, run, sampler, steps)
-        choice = consider(f"round {number}")
-    return choice
+    teacher, heads, channels = choice.model, count_heads(model), sum(layout_of(model).mlp_widths)
+    for number, share in enumerate(_shares_kept(run), 1):
+        saliency = shrink(model, saliency, round(share * heads), round(share * channels), run)
+        # Only when needed: on skewed rows, more training draws a model back toward the shortcut.
+        if not accept(f"round {number}"):
+            saliency = _learn_gates(model, teacher, run, sampler, max(1, run.steps // 2))
+            accept(f"round {number}, retrained")
+    return choice, Choice(run.history[-1], model)
 
 
 def _shares_kept(run: Run) -> list[float]:
@@ -80,22 +79,20 @@ def _shares_kept(run: Run) -> list[float]:
     return []
 
 
-def _train_round(
-    model: HeadFairViT, teacher: HeadFairViT | None, run: Run, sampler: Sampler, steps: int
-) -> tuple[list[Tensor], list[Tensor]]:
-    """Returns the saliency of each layer's heads and, for a speed-up, of its MLP channels."""
+def _learn_gates(model: HeadFairViT, teacher: HeadFairViT | None, run: Run, sampler: Sampler, steps: int) -> Saliency:
     settings = run.settings
     head_gates = [block.attn.norm.weight for block in model.blocks]
 
     def loss(batch: Batch, weights: Tensor) -> Tensor:
-        logits = model(batch.images)
+        features, logits = _features_and_logits(model, batch.images)
         total = weighted_loss(logits, batch.labels, weights)
         if settings.prune:
             total = total + SPARSITY * torch.cat(head_gates).abs().mean()
         if teacher is not None:
             with torch.no_grad():
-                target = teacher(batch.images)
-            total = total + DISTILLATION * _logit_distance(logits, target)
+                targets = _features_and_logits(teacher, batch.images)
+            # Features as well as logits, which a shortcut could match on nearly every training row.
+            total = total + DISTILLATION * sum(map(_relative_error, (features, logits), targets))
         return total
 
     narrowing = channel_gates(model) if settings.speedup else nullcontext([])
@@ -112,14 +109,14 @@ def _train_round(
             steps=steps,
             description=f"{count_heads(model)} heads",
         )
-    return saliency(head_gates, optimizer), saliency(mlp_gates, optimizer)
+    return Saliency(saliency_of(head_gates, optimizer), saliency_of(mlp_gates, optimizer))
 
 
-def _logit_distance(logits: Tensor, target: Tensor) -> Tensor:
-    """Squared error between centred logits, relative to the target's size.
+def _features_and_logits(model: HeadFairViT, images: Tensor) -> tuple[Tensor, Tensor]:
+    tokens = model.forward_features(images)
+    logits = model.forward_head(tokens).float()
+    return model.forward_head(tokens, pre_logits=True).float(), logits - logits.mean(1, keepdim=True)
 
-    Labels alone would let a pruned model relearn the shortcut, since nearly all rows agree with it. The unpruned
-    fair model's exact logits say, on those same rows, how much of each answer is not the shortcut.
-    """
-    logits, target = (values.float() - values.float().mean(1, keepdim=True) for values in (logits, target))
-    return F.mse_loss(logits, target) / target.square().mean().clamp_min(1e-6)
+
+def _relative_error(values: Tensor, target: Tensor) -> Tensor:
+    return F.mse_loss(values, target) / target.square().mean().clamp_min(1e-6)

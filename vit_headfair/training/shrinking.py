@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from operator import getitem
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +15,14 @@ from .compensation import compensate
 from .run import Run
 
 
-def saliency(gates: list[Tensor], optimizer: torch.optim.Optimizer) -> list[Tensor]:
+class Saliency(NamedTuple):
+    """One tensor for each layer. `channels` is empty unless the MLPs are to be narrowed."""
+
+    heads: list[Tensor]
+    channels: list[Tensor]
+
+
+def saliency_of(gates: list[Tensor], optimizer: torch.optim.Optimizer) -> list[Tensor]:
     """|gate| × the typical size of its gradient: to first order, how far the loss moves if the unit is removed."""
     return [(gate.detach().abs() * optimizer.state[gate]["exp_avg_sq"].sqrt()).cpu() for gate in gates]
 
@@ -44,18 +53,21 @@ def strongest(saliencies: list[Tensor], count: int, step: int = 1) -> list[Tenso
     return [order[: steps * step].sort().values for (_, order), steps in zip(ranked, kept, strict=True)]
 
 
-def shrink_heads(model: HeadFairViT, saliencies: list[Tensor], count: int, run: Run) -> None:
-    kept = list(zip(model.blocks, strongest(saliencies, count), strict=True))
-    inputs = {
-        block.attn.proj: torch.arange(block.attn.attn_dim).view(block.attn.num_heads, -1)[positions].flatten()
-        for block, positions in kept
-    }
-    compensate(model, inputs, run)
-    keep_heads(model, [[block.head_ids[position] for position in positions] for block, positions in kept])
-
-
-def shrink_channels(model: HeadFairViT, saliencies: list[Tensor], count: int, run: Run) -> None:
+def shrink(model: HeadFairViT, saliency: Saliency, heads: int, channels: int, run: Run) -> Saliency:
+    """Keep that many heads and, if they have a saliency, MLP channels. Returns the saliency of what is left."""
+    kept_heads = strongest(saliency.heads, heads)
     # Matrix kernels work in tiles, so a width between two multiples costs as much as the larger.
-    kept = strongest(saliencies, count, step=64 if model.embed_dim >= 256 else 8)
-    compensate(model, {block.mlp.fc2: channels for block, channels in zip(model.blocks, kept, strict=True)}, run)
-    keep_channels(model, kept)
+    kept_channels = strongest(saliency.channels, channels, step=64 if model.embed_dim >= 256 else 8)
+    blocks = list(zip(model.blocks, kept_heads, strict=True))
+    inputs = {
+        block.attn.proj: torch.arange(block.attn.attn_dim).view(block.attn.num_heads, -1)[kept].flatten()
+        for block, kept in blocks
+    }
+    inputs |= {block.mlp.fc2: kept for block, kept in zip(model.blocks, kept_channels, strict=False)}
+    compensate(model, inputs, run)
+    keep_heads(model, [[block.head_ids[position] for position in kept] for block, kept in blocks])
+    if kept_channels:
+        keep_channels(model, kept_channels)
+    return Saliency(
+        list(map(getitem, saliency.heads, kept_heads)), list(map(getitem, saliency.channels, kept_channels))
+    )

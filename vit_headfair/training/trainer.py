@@ -21,6 +21,7 @@ from ..data.values import MISSING, value_key
 from ..model.checkpoint import training_split
 from ..model.cost import multiply_adds
 from ..model.pruning import require_plain_mlps
+from ..model.regions import RegionPredictor
 from ..model.vit import HeadFairViT, wrap
 from ..prediction import classes_of
 from ..settings import MIN_CELL, TrainSettings
@@ -48,8 +49,12 @@ def train(
     A classifier for the data's classes is kept as the starting point. Otherwise a plain one is fitted first.
     """
     accelerator = accelerator or Accelerator()
-    torch.manual_seed(settings.seed)
     fair = wrap(model).float().to(accelerator.device).eval()
+    torch.manual_seed(settings.seed)
+    # A model with biases depends on its predictor. Any other's is unused, and random in a way that no seed repeats.
+    needs_predictor = not any(block.region_bias.weight.any() for block in fair.blocks)
+    if needs_predictor:
+        fair.region_predictor = RegionPredictor(fair.in_chans, like=fair.patch_embed.proj.weight)
     fair.set_grad_checkpointing(fair.grad_checkpointing and settings.method == "gated")  # Eq. 5 reads inside blocks
     if settings.speedup:
         require_plain_mlps(fair)
@@ -72,23 +77,22 @@ def train(
     if not has_classifier:
         features.fit(fair, np.ones(len(training)), for_worst_group=False)
     run.validate("start", fair, None if has_classifier else features.logits(fair))
-    # A new predictor would change a model that already has biases, and the start must stay as it was.
-    if not any(block.region_bias.weight.any() for block in fair.blocks):
-        fit_region_predictor(fair, training, loop, run.steps)
+    if needs_predictor:
+        fit_region_predictor(fair, training, loop, 3 * run.steps)
     start = copy.deepcopy(fair)
 
     if settings.method == "paper":
         train_paper(fair, run)
-        choice = Choice(run.history[-1], fair)
+        choice = last = Choice(run.history[-1], fair)
     else:
-        choice = train_gated(fair, features, run)
+        choice, last = train_gated(fair, features, run)
     too_costly = None
     if settings.speedup:
-        fast, best = run.history[-1], max(candidate.score for candidate in run.history)
-        if fast.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
-            choice = Choice(fast, fair)
+        best = max(candidate.score for candidate in run.history)
+        if last.candidate.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
+            choice = last
         else:
-            too_costly = fair
+            too_costly = last.model
     return Trained(
         model=choice.model.requires_grad_(True),
         start=start.requires_grad_(True),
