@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import timm
 import torch
 from accelerate import Accelerator
@@ -71,6 +72,9 @@ def train_plainly(examples: Examples, seed: int) -> nn.Module:
         sampler=Sampler(training, np.ones(len(training)), 32),
         steps=PLAIN_STEPS,
         description="plain training",
+    )
+    model.training_split = pd.DataFrame(
+        {"file": training.files, "split": "train", "fingerprint": training.fingerprints}
     )
     return model
 

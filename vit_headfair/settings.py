@@ -25,7 +25,7 @@ class TrainSettings:
     max_pruned: float = 0.5
     """The largest share of heads to try removing, without a speed-up."""
     steps: int | None = None
-    """Optimiser steps; each retraining after a cut takes half as many. Default: an epoch, within 60 and 10,000."""
+    """Optimiser steps; a retraining takes half as many. Default: half an epoch, within 50 and 10,000."""
     batch_size: int | None = None
     """For each process. Default: 16, or 64 for the paper's method."""
     learning_rate: float | None = None
@@ -97,4 +97,5 @@ class TrainSettings:
         return default if self.learning_rate is None else self.learning_rate
 
     def steps_for(self, rows: int) -> int:
-        return self.steps or min(max(rows // self.batch, 60), 10_000)
+        # Short, because balancing shows the rarest rows many times in each epoch.
+        return self.steps or min(max(rows // (2 * self.batch), 50), 10_000)

@@ -101,6 +101,12 @@ def test_a_uniform_head_scores_zero_once_corrected_and_treats_groups_alike():
     assert heads["group_difference"][0][1] > 0.01
 
 
+def test_an_audit_of_a_stock_vit_repeats_exactly():
+    model = shortcut_model()
+    first, second = (vit_headfair.audit(model, examples()).results for _ in range(2))
+    assert first == second and first["heads"]["region_source"] == "regions learned from these rows"
+
+
 def test_any_classifier_can_be_audited(tmp_path):
     model = timm.create_model("test_resnet", num_classes=2, pretrained_cfg_overlay={"input_size": (3, 32, 32)})
     timm.models.save_for_hf(model, tmp_path, safe_serialization=True)

@@ -15,7 +15,7 @@ from ..model.blocks import watch_attention
 from ..model.vit import HeadFairViT, wrap
 from ..scoring import mass_score, scored_region
 from ..training.loop import Loop
-from ..training.region_fit import fit_region_predictor
+from ..training.region_fit import fit_region_predictor, reset_region_predictor
 from ..training.sampling import balanced_weights, weighted_loss
 
 _BATCH_SIZE = 16
@@ -94,6 +94,7 @@ def _ensure_regions(model: HeadFairViT, examples: Examples, seed: int) -> str:
         return "the data's own regions"
     if model.region_predictor.is_trained():
         return "the model's predicted regions"
+    reset_region_predictor(model, seed)
     with torch.enable_grad():
         fit_region_predictor(model, examples, Loop(accelerator=Accelerator(), seed=seed), steps=len(examples))
     return "regions learned from these rows"

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from ..data.batches import Batch
 from ..model.vit import HeadFairViT
 from .run import Run
 
@@ -25,9 +24,10 @@ def compensate(model: HeadFairViT, kept_inputs: Mapping[nn.Linear, Tensor], run:
         kept = kept_inputs[layer].tolist()
         doomed = sorted(set(range(width)) - set(kept))
         known = kept if layer.bias is None else [*kept, width]  # the last input is the constant 1
-        gram = moments[known][:, known].double()
+        rows = moments[known].cpu().double()  # not every device has float64
+        gram = rows[:, known]
         gram.diagonal().add_(_RIDGE * gram.diagonal().mean())
-        moved = layer.weight[:, doomed] @ torch.linalg.solve(gram, moments[known][:, doomed].double()).T.float()
+        moved = layer.weight[:, doomed] @ torch.linalg.solve(gram, rows[:, doomed]).T.float().to(moments.device)
         layer.weight[:, kept] += moved[:, : len(kept)]
         if layer.bias is not None:
             layer.bias += moved[:, -1]
@@ -42,12 +42,9 @@ def _input_moments(model: HeadFairViT, layers: list[nn.Linear], run: Run) -> dic
         tokens[:, : model.num_prefix_tokens] *= np.sqrt(_PREFIX_WEIGHT)
         totals[layer].addmm_(tokens.flatten(0, 1).T, tokens.flatten(0, 1))  # in place, so autocast leaves it alone
 
-    def forward(batch: Batch) -> Tensor:
-        return model(batch.images)
-
     hooks = [layer.register_forward_pre_hook(add) for layer in layers]
     rows = run.training.at_most(CALIBRATION_ROWS, run.settings.seed)
-    run.over_rows(model, run.training.take(rows), forward, "calibrating")
+    run.over_rows(model, run.training.take(rows), lambda batch: model(batch.images), "calibrating")
     for hook in hooks:
         hook.remove()
     return {layer: run.loop.accelerator.reduce(total, "sum") for layer, total in totals.items()}

@@ -37,6 +37,7 @@ class Trained:
     settings: TrainSettings
     examples: Examples
     """With the split that was used."""
+    notices: list[str]
 
     def audit(self) -> Audit:
         """Before and after on the test rows, or on the validation rows if there are none."""
@@ -48,6 +49,7 @@ class Trained:
             "chosen": self.chosen.name,
             "candidates": [asdict(candidate) for candidate in self.history],
         }
+        report.results["notices"] += self.notices
         if self.chosen.score.worst < self.history[0].score.worst:
             report.results["notices"].append("On the validation rows, the worst group fares worse than at the start.")
         if self.chosen is self.history[0]:

@@ -1,11 +1,13 @@
 """Trains the region predictor: on the data's regions, or on which patches give the group away."""
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from ..data.batches import Batch, Preprocessor
 from ..data.examples import Examples
 from ..data.values import MISSING
+from ..model.regions import RegionPredictor
 from ..model.vit import HeadFairViT
 from .loop import Loop
 from .sampling import Sampler, balanced_weights
@@ -13,6 +15,12 @@ from .sampling import Sampler, balanced_weights
 MAX_STEPS = 300
 _BATCH_SIZE = 16
 _RATE = 1e-2
+
+
+def reset_region_predictor(model: HeadFairViT, seed: int) -> None:
+    """An untrained predictor holds whatever the global generator gave when the model was built."""
+    torch.manual_seed(seed)
+    model.region_predictor = RegionPredictor(model.in_chans, like=model.patch_embed.proj.weight)
 
 
 def fit_region_predictor(model: HeadFairViT, examples: Examples, loop: Loop, steps: int = MAX_STEPS) -> None:

@@ -47,9 +47,11 @@ class Candidate:
 
 
 def is_acceptable(candidate: Candidate, history: list[Candidate]) -> bool:
-    """The one-standard-error rule: as good as the best so far, within chance, and never worse than the start."""
+    """The one-standard-error rule: as good as the best so far, within chance, and never worse than the start.
+
+    Later candidates are smaller or further trained, so a tie goes to them.
+    """
     best = max(earlier.score for earlier in history)
     if candidate.score.worst < history[0].score.worst:
         return False
-    is_smaller = candidate.relative_cost < 1
-    return candidate.score >= best or (is_smaller and candidate.score.is_close_to(best))
+    return candidate.score.is_close_to(best)

@@ -21,7 +21,6 @@ from ..data.values import MISSING, value_key
 from ..model.checkpoint import training_split
 from ..model.cost import multiply_adds
 from ..model.pruning import require_plain_mlps
-from ..model.regions import RegionPredictor
 from ..model.vit import HeadFairViT, wrap
 from ..prediction import classes_of
 from ..settings import MIN_CELL, TrainSettings
@@ -30,9 +29,13 @@ from .gated import Choice, train_gated
 from .loop import Loop, wants_bf16
 from .outcome import Trained
 from .paper import train_paper
-from .region_fit import fit_region_predictor
+from .region_fit import fit_region_predictor, reset_region_predictor
 from .run import Run
 
+_UNKNOWN_PAST = (
+    "There is no record of the starting classifier's training images. If the val or test rows are among them, "
+    "selection and the report flatter it: mark those rows as train in a split column."
+)
 log = logging.getLogger(__name__)
 
 
@@ -51,10 +54,10 @@ def train(
     accelerator = accelerator or Accelerator()
     fair = wrap(model).float().to(accelerator.device).eval()
     torch.manual_seed(settings.seed)
-    # A model with biases depends on its predictor. Any other's is unused, and random in a way that no seed repeats.
+    # A model that already has biases depends on its predictor.
     needs_predictor = not any(block.region_bias.weight.any() for block in fair.blocks)
     if needs_predictor:
-        fair.region_predictor = RegionPredictor(fair.in_chans, like=fair.patch_embed.proj.weight)
+        reset_region_predictor(fair, settings.seed)
     fair.set_grad_checkpointing(fair.grad_checkpointing and settings.method == "gated")  # Eq. 5 reads inside blocks
     if settings.speedup:
         require_plain_mlps(fair)
@@ -62,6 +65,9 @@ def train(
     examples = replace(
         examples, splits=complete_splits(examples.splits, examples.cells, examples.fingerprints, settings.seed)
     )
+    notices = [_UNKNOWN_PAST] if has_classifier and training_split(fair).empty else []
+    for notice in notices:
+        log.warning(notice)
     _record_split(fair, examples)
     training, validation = _training_and_validation(examples)
     loop = Loop(
@@ -102,6 +108,7 @@ def train(
         history=run.history,
         settings=settings,
         examples=examples,
+        notices=notices,
     )
 
 
