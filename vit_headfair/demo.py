@@ -59,7 +59,7 @@ def train_plainly(examples: Examples, seed: int) -> nn.Module:
     names = {"label_names": examples.classes, "crop_pct": 1.0}
     model = timm.create_model("vit_tiny_patch16_224", num_classes=2, pretrained_cfg_overlay=names, **shape)
     model.to(accelerator.device)
-    training = examples.take(examples.splits == "train")
+    training = examples.split("train")
 
     def loss(batch: Batch, weights: Tensor) -> Tensor:
         return weighted_loss(model(batch.images), batch.labels, weights)
@@ -81,7 +81,7 @@ def train_plainly(examples: Examples, seed: int) -> nn.Module:
 
 def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
     """The first test scenes of each cell, with both models' answers."""
-    test = trained.examples.take(trained.examples.splits == "test")
+    test = trained.examples.split("test")
     shown = test.take(np.concatenate([np.flatnonzero(test.cells == cell)[:per_cell] for cell in np.unique(test.cells)]))
 
     def answers(model: Any) -> list[int]:

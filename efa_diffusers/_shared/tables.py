@@ -16,12 +16,13 @@ from .files import atomic_file
 MAX_TABLE_BYTES = 512 * 2**20
 MAX_TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
+_INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _FORMULA = re.compile(r"\s*(?![+-]?\d+(\.\d+)?$)[=+\-@]")
 
 
 def fold(text: str) -> str:
     """The form in which spellings that differ only in case or spacing are equal."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_INVISIBLE).split())
 
 
 def column_key(heading: str) -> str:

@@ -39,7 +39,7 @@ def table(root, text, **arguments):
 
 
 def test_spellings_are_one_group_and_only_blanks_are_missing():
-    codes, names = encode(pd.Series(["White", "white", "White", "None", "NA", "", "2.0", "2", "2", "10"]))
+    codes, names = encode(pd.Series(["White", "white\u200b", "White", "None", "NA", "", "2.0", "2", "2", "10"]))
     assert names == ["2", "10", "NA", "None", "White"]
     assert codes.tolist() == [4, 4, 4, 3, 2, -1, 0, 0, 0, 1]
 
@@ -146,7 +146,9 @@ def test_a_region_follows_its_image_through_crops_and_flips(tmp_path, region, au
     assert (len(batch.regions.unique(dim=0)) > 1) == augment
 
 
-def test_a_box_in_fractions_is_refused(tmp_path):
+def test_a_box_in_fractions_or_with_a_decimal_comma_is_refused(tmp_path):
+    with pytest.raises(UserError, match="its y1 is '2,5'"):
+        table(tmp_path, "file;y;g;x1;y1;x2;y2\na.png;0;x;1;2,5;30;30\n")
     with pytest.raises(UserError, match="in pixels"):
         table(tmp_path, "file,y,g,x1,y1,x2,y2\na.png,0,x,0.1,0.1,0.6,0.6\n")
 

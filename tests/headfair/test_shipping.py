@@ -74,6 +74,11 @@ def test_compile_and_export(model):
     assert_close(exported(images(), ~left_half()), model(images(), ~left_half()))
 
 
+@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
+def test_torchscript(model):
+    assert_close(torch.jit.script(model)(images(), left_half()), model(images(), left_half()))
+
+
 def test_onnx_with_any_batch_size(model, tmp_path):
     torch.onnx.export(model, (images(),), tmp_path / "m.onnx", dynamic_shapes=({0: "batch"},), verbose=False)
     (logits,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": images(5).numpy()})

@@ -70,6 +70,9 @@ class Examples:
             source_rows=self.source_rows[rows],
         )
 
+    def split(self, name: str) -> Self:
+        return self.take(np.flatnonzero(self.splits == name))
+
     def at_most(self, count: int, seed: int = 0) -> np.ndarray:
         """The indices of up to `count` rows, taken from all cells in turn, so that small cells are kept whole."""
         order = np.random.default_rng(seed).permutation(np.argsort(self.fingerprints, kind="stable"))

@@ -2,6 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", "
 BOX_COLUMNS = ("x1", "y1", "x2", "y2")
 # Eye, nose and mouth points span about 40% of a face.
 _FACE_OVER_LANDMARKS = 2.4
+_MAX_COORDINATE = 100_000
 UNREADABLE = (OSError, ValueError, SyntaxError, Image.DecompressionBombError)
 
 
@@ -57,20 +59,28 @@ def _mask_values(mask: Image.Image) -> np.ndarray:
     return np.asarray(mask) if len(mask.getbands()) == 1 else np.asarray(mask.convert("RGB")).max(2)
 
 
+def _coordinate(row: Mapping[str, str], column: str) -> float:
+    text = row.get(column, "")
+    with suppress(ValueError):
+        if abs(value := float(text)) < _MAX_COORDINATE:
+            return value
+    raise UserError(f"its {column} is {text!r}, which is not a number of pixels such as 20 or 20.5")
+
+
 def drawn_region(row: Mapping[str, str], size: tuple[int, int]) -> Image.Image | None:
     """The row's box, or else an ellipse around its `NAME_x`, `NAME_y` landmarks. Both are in upright pixels."""
-    box = [row.get(name, "") for name in BOX_COLUMNS]
-    points = [(row[x], row[f"{x[:-1]}y"]) for x in row if x.endswith("_x") and row[x] and f"{x[:-1]}y" in row]
-    if not any(box) and len(points) < 3:
+    has_box = any(row.get(name) for name in BOX_COLUMNS)
+    points = [(x, f"{x[:-1]}y") for x in row if x.endswith("_x") and row[x] and f"{x[:-1]}y" in row]
+    if not has_box and len(points) < 3:
         return None
     region = Image.new("L", size)
-    if any(box):
-        left, top, right, bottom = map(float, box)
+    if has_box:
+        left, top, right, bottom = (_coordinate(row, name) for name in BOX_COLUMNS)
         if not (right - left > 1 and bottom - top > 1):
             raise UserError("its box must be x1,y1,x2,y2: the top left and bottom right corners, in pixels")
         ImageDraw.Draw(region).rectangle((left, top, right - 1, bottom - 1), fill=255)
     else:
-        xy = np.array(points, dtype=float)
+        xy = np.array([[_coordinate(row, name) for name in point] for point in points])
         centre, extent = (xy.max(0) + xy.min(0)) / 2, np.ptp(xy, axis=0)
         # Dense sets already trace the jaw.
         radius = extent / 2 * (_FACE_OVER_LANDMARKS if len(points) <= 10 else 1.2)

@@ -36,7 +36,7 @@ def complete_splits(given: np.ndarray | None, cells: np.ndarray, fingerprints: n
     if "val" in splits:
         return splits
     rows = pd.DataFrame({"cell": cells, "image": fingerprints})[splits == "train"]
-    chosen = {}
+    chosen: dict[str, str] = {}
     for _, images in rows.sort_values(["image", "cell"]).drop_duplicates("image").groupby("cell")["image"]:
         shuffled = np.random.default_rng(seed).permutation(images.to_numpy(object))
         share = max(round(HELD_OUT_SHARE * len(images)), min(MIN_CELL, len(images) // 3))

@@ -1,5 +1,7 @@
 """The demographic region, the paper's S_d: for each patch, the share of it that shows the person."""
 
+from typing import Any
+
 import torch
 import torch.nn.functional as F
 from timm.layers import register_notrace_function
@@ -11,7 +13,7 @@ class RegionPredictor(nn.Module):
 
     def __init__(self, channels: int, like: Tensor, width: int = 32) -> None:
         super().__init__()
-        place = {"device": like.device, "dtype": like.dtype}
+        place: dict[str, Any] = {"device": like.device, "dtype": like.dtype}
         self.width = width
         self.patch = nn.Sequential(
             nn.Conv2d(channels, width, 4, stride=4, **place), nn.GELU(), nn.Conv2d(width, width, 1, **place), nn.GELU()

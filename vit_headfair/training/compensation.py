@@ -30,7 +30,7 @@ def compensate(model: HeadFairViT, kept_inputs: Mapping[nn.Linear, Tensor], run:
         moved = layer.weight[:, doomed] @ torch.linalg.solve(gram, rows[:, doomed]).T.float().to(moments.device)
         layer.weight[:, kept] += moved[:, : len(kept)]
         if layer.bias is not None:
-            layer.bias += moved[:, -1]
+            layer.bias.add_(moved[:, -1])
 
 
 def _input_moments(model: HeadFairViT, layers: list[nn.Linear], run: Run) -> dict[nn.Linear, Tensor]:

@@ -1,7 +1,7 @@
 """The default method: balance the groups, learn gates and biases, and prune in rounds while validation holds."""
 
 import copy
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -95,7 +95,7 @@ def _learn_gates(model: HeadFairViT, teacher: HeadFairViT | None, run: Run, samp
             total = total + DISTILLATION * sum(map(_relative_error, (features, logits), targets))
         return total
 
-    narrowing = channel_gates(model) if settings.speedup else nullcontext([])
+    narrowing: AbstractContextManager[list[Tensor]] = channel_gates(model) if settings.speedup else nullcontext([])
     with narrowing as mlp_gates, tuned_weights(model, run) as groups:
         groups.append({"params": head_gates + mlp_gates, "lr": GATE_RATE})
         if settings.bias_mask and settings.fixed_lambda is None:

@@ -138,7 +138,7 @@ def _record_split(model: HeadFairViT, examples: Examples) -> None:
 
 
 def _training_and_validation(examples: Examples) -> tuple[Examples, Examples]:
-    training, validation = examples.take(examples.splits == "train"), examples.take(examples.splits == "val")
+    training, validation = examples.split("train"), examples.split("val")
     copies = np.isin(validation.fingerprints, training.fingerprints)
     if copies.any():
         log.warning(f"{copies.sum()} validation images are also training images, and are not used for validation.")
