@@ -9,15 +9,16 @@ from typing import Any, Literal, Self
 
 import torch
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import nn
 
 from ._shared.errors import UserError
 from ._shared.files import atomic_files, refuse_to_replace
+from ._shared.formats import parse_versioned
 from ._shared.hub import push_folder
-from .attributes import MAX_AXES, Axis, explain
+from .attributes import MAX_AXES, Axis
 from .card import model_card
 from .host import Layer, choose_layers, cross_attention_layers, fingerprint
 from .predictor import AttentionPredictor
@@ -60,7 +61,7 @@ class AdapterConfig(BaseModel):
         return [(axis.name, value) for axis in self.axes for value in axis.values]
 
 
-def _count_tokens(pipe: Any, prompts: Sequence[str]) -> tuple[int, ...]:
+def count_tokens(pipe: Any, prompts: Sequence[str]) -> tuple[int, ...]:
     tokenizer = pipe.tokenizer or pipe.tokenizer_2  # the SDXL refiner has only the second
     return tuple(len(ids) for ids in tokenizer(list(prompts), truncation=True).input_ids)
 
@@ -92,7 +93,7 @@ class EFAAdapter(nn.Module):
         *,
         name: str | None = None,
         blocks: Sequence[str] = (),
-        width: int = 48,
+        width: int = 96,
         steers: Literal["conditional", "both"] = "conditional",
     ) -> Self:
         """An untrained adapter that fits `pipe`."""
@@ -101,7 +102,7 @@ class EFAAdapter(nn.Module):
             name=name or "-".join(axis.name for axis in axes),
             axes=tuple(axes),
             prompts=prompts,
-            token_counts=_count_tokens(pipe, prompts),
+            token_counts=count_tokens(pipe, prompts),
             layers=choose_layers(pipe.unet, blocks),
             width=width,
             steers=steers,
@@ -116,7 +117,7 @@ class EFAAdapter(nn.Module):
         for layer in config.layers:
             if layers.get(layer.name) != layer:
                 raise UserError(f"{refusal}: it needs ({layer}), and this UNet has ({layers.get(layer.name)}).")
-        if _count_tokens(pipe, config.prompts) != config.token_counts:
+        if count_tokens(pipe, config.prompts) != config.token_counts:
             raise UserError(f"{refusal}: this model's tokenizer splits its prompts differently.")
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
@@ -176,13 +177,4 @@ def _read_config(path: Path) -> AdapterConfig:
         fields = json.loads(path.read_bytes())
     except ValueError as error:
         raise UserError(f"{path} is truncated or is not JSON ({error}).") from error
-    version = fields.get("format_version") if isinstance(fields, dict) else None
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"{path} has format version {version}, and this release reads version {FORMAT_VERSION}. "
-            "A newer adapter needs a newer release of the package."
-        )
-    try:
-        return AdapterConfig.model_validate(fields)
-    except ValidationError as error:
-        raise UserError(f"{path} is not a valid adapter config: {explain(error)}") from error
+    return parse_versioned(AdapterConfig, fields, path)

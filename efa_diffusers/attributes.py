@@ -9,6 +9,7 @@ from pathlib import Path
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from ._shared.errors import UserError
+from ._shared.formats import explain
 from ._shared.occupations import with_article
 
 PERSON = "{person}"
@@ -115,7 +116,3 @@ def _read_axis_file(path: Path) -> tuple[Axis, ...]:
         raise UserError(f"{path} is not a UTF-8 TOML file: {error}") from error
     except ValidationError as error:
         raise UserError(f"{path} does not describe axes: {explain(error)}") from error
-
-
-def explain(error: ValidationError) -> str:
-    return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}".lstrip(": ") for item in error.errors()[:3])

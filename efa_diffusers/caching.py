@@ -21,8 +21,14 @@ Record = tuple[dict[str, Tensor], Any]
 """Tensors, and whatever else JSON can hold."""
 
 
+def _content(value: Any) -> str:
+    if isinstance(value, Tensor):
+        value = value.detach().float().cpu().numpy()
+    return hashlib.sha256(value.tobytes()).hexdigest() if hasattr(value, "tobytes") else str(value)  # arrays and images
+
+
 def key_of(*parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=_content).encode()).hexdigest()[:16]
 
 
 def weights_key(model: nn.Module, sample: int | None = None) -> str:

@@ -34,7 +34,8 @@ def load_model(model: str, precision: Precision, device: torch.device) -> Any:
 
 def sampling_options(pipe: Any, settings: SamplingSettings, steps: int) -> dict[str, Any]:
     """A pipeline call's keywords, with the model's own defaults spelt out."""
-    usual_guidance = inspect.signature(pipe.__call__).parameters["guidance_scale"].default
+    parameters = inspect.signature(pipe.__call__).parameters
     size = settings.size or pipe.unet.config.sample_size * pipe.vae_scale_factor
-    guidance = usual_guidance if settings.guidance_scale is None else settings.guidance_scale
-    return {"num_inference_steps": steps, "guidance_scale": guidance, "height": size, "width": size}
+    guidance = parameters["guidance_scale"].default if settings.guidance_scale is None else settings.guidance_scale
+    sides = {side: size for side in ("height", "width") if side in parameters}  # img2img takes its source's size
+    return {"num_inference_steps": steps, "guidance_scale": guidance, **sides}

@@ -19,7 +19,7 @@ from .intent import PromptReader, read_prompt
 from .maps import MapRecorder
 from .plan import EFARecord, plan
 from .processor import install
-from .steering import Observer, build_steering, encode_values
+from .steering import ChoiceEncoder, Observer, build_steering
 from .store import BESIDE_MODEL, find_adapter
 
 SAVED_ADAPTER_KEY = "_efa_adapter"
@@ -142,9 +142,9 @@ class EFAMixin:
             yield
             return
         # Encoded in every call, because a LoRA or clip_skip changes the text encoder's output.
-        encoded = encode_values(self, adapter.config, choices, **call.encoding_options)
+        encoder = ChoiceEncoder(self, adapter.config, **call.encoding_options)
         steering = build_steering(
-            adapter.config, choices, encoded, scale=call["efa_scale"], copies=call.conditional_copies, observer=observer
+            encoder, choices, scale=call["efa_scale"], copies=call.conditional_copies, observer=observer
         )
         with install(self.unet, adapter.to(self._execution_device), steering):
             yield

@@ -12,7 +12,7 @@ class AttentionPredictor(nn.Module):
 
     def __init__(self, *, channels: int, heads: int, values: int, tokens: int, width: int) -> None:
         super().__init__()
-        self.trunk = nn.ModuleList([nn.Conv2d(channels, width, 3), nn.Conv2d(width, width, 3)])
+        self.trunk = nn.ModuleList([nn.Conv2d(channels, width, 1), nn.Conv2d(width, width, 3)])
         self.weight = nn.Parameter(torch.zeros(values, heads, tokens, width))
         self.bias = nn.Parameter(torch.full((values, heads, tokens), _INITIAL_LOGIT))
 
@@ -23,6 +23,6 @@ class AttentionPredictor(nn.Module):
         """
         for layer in self.trunk:
             weight, bias = (parameter.to(features.dtype) for parameter in layer.parameters())
-            features = silu(conv2d(features, weight, bias, padding=1))
+            features = silu(conv2d(features, weight, bias, padding="same"))
         logits = torch.einsum("bahtc,bcn->bhnat", self.weight[values].float(), features.flatten(2).float())
         return (logits + self.bias[values].transpose(1, 2).unsqueeze(2)).flatten(3)

@@ -78,14 +78,14 @@ class TrainingSettings(PerceptionSettings):
     blocks: tuple[str, ...] = ()
     """Blocks to steer (the paper's Table 4). By default, the lowest-resolution up block with cross-attention."""
     steps: int | None = None
-    """Optimiser steps in all. By default 900, or the paper's 20 epochs (10 with age)."""
+    """Optimiser steps in all. By default 1,200, or the paper's 20 epochs (10 with age)."""
     images: int | None = None
     """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
     sampling_steps: int | None = None
     """Denoising steps for training images. By default 12, or the paper's 50."""
     validation_images: int = 80
-    validation_steps: int = 16
-    learning_rate: float = 3e-3
+    validation_steps: int = 12
+    learning_rate: float = 2e-3
     regularisation: float = 1.0
     """Where the self-tuning starts: a factor on every loss term that protects the background."""
     outside_attention_weight: float = 0.1

@@ -1,7 +1,7 @@
 """Everything that the processors need for one batch, as tensors, so that compiled code sees no change of values."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from ._shared.errors import UserError
-from .adapter import AdapterConfig
-from .attributes import Choice
+from ._shared.occupations import with_article
+from .adapter import AdapterConfig, count_tokens
+from .attributes import Choice, describe
 
 Observer = Callable[[str, Tensor], None]
 """Gets a layer's name and its attention to the attribute tokens: [steered rows, heads, height, width, tokens]."""
@@ -39,44 +40,60 @@ class Steering:
         return torch.cat([self.images + block * self.image_count for block in range(first, blocks)])
 
 
-@torch.no_grad()
-def encode_values(pipe: Any, config: AdapterConfig, choices: Sequence[Choice], **options: Any) -> dict[int, Tensor]:
-    """The embedding [tokens, text channels] of each value in `choices`, by its index."""
-    indices = sorted({config.values.index(pair) for choice in choices for pair in choice.items()})
-    embeddings = pipe.encode_prompt(
-        prompt=[config.prompts[index] for index in indices],
-        device=pipe._execution_device,
-        num_images_per_prompt=1,
-        do_classifier_free_guidance=False,
-        **options,
-    )[0]
-    return dict(zip(indices, embeddings[:, : max(config.token_counts)], strict=True))
+class ChoiceEncoder:
+    """Embeds choices as [axes × tokens, text channels], each of them once."""
+
+    def __init__(self, pipe: Any, config: AdapterConfig, **options: Any) -> None:
+        self._pipe, self.config, self._options = pipe, config, options
+        self._prompts: dict[str, Tensor] = {}
+
+    @torch.no_grad()
+    def _encode(self, prompt: str) -> Tensor:
+        """The prompt's own tokens. One prompt at a time, so that an embedding never depends on its batch."""
+        if prompt not in self._prompts:
+            device = self._pipe._execution_device
+            options = {"device": device, "num_images_per_prompt": 1, "do_classifier_free_guidance": False}
+            with torch.autocast(device.type, enabled=False):
+                embedding = self._pipe.encode_prompt(prompt=prompt, **options, **self._options)[0][0]
+            self._prompts[prompt] = embedding[: count_tokens(self._pipe, [prompt])[0]]
+        return self._prompts[prompt]
+
+    def __call__(self, choice: Choice) -> Tensor:
+        # The end token sums a prompt up. Three separate summaries would each get a third of the attention, so every
+        # value ends with the summary of the whole choice, such as "an old black female person".
+        summary = self._encode(with_article(describe("person", choice, self.config.axes)))[-1]
+        slots = summary.new_zeros(len(self.config.axes), max(self.config.token_counts), len(summary))
+        for slot, axis in zip(slots, self.config.axes, strict=True):
+            if axis.name in choice:
+                own = self._encode(self.config.prompts[self.config.values.index((axis.name, choice[axis.name]))])
+                slot[: len(own)] = torch.cat([own[:-1], summary[None]])
+        return slots.flatten(0, 1)
 
 
 def build_steering(
-    config: AdapterConfig,
+    encoder: ChoiceEncoder,
     choices: Sequence[Choice],
-    encoded: Mapping[int, Tensor],
     *,
     scale: float = 1.0,
     copies: int | None = 1,
     observer: Observer | None = None,
 ) -> Steering:
     """Steering for a batch with one choice per image. At least one choice must hold a value."""
+    config, images = encoder.config, [image for image, choice in enumerate(choices) if choice]
+    embeddings = torch.stack([encoder(choices[image]) for image in images])
     index_of = {pair: index for index, pair in enumerate(config.values)}
-    images = [image for image, choice in enumerate(choices) if choice]
-    # An axis that was not drawn borrows another value's tokens and masks them all.
-    filler, example = next(iter(encoded.items()))
-    slots = [[index_of.get((axis.name, choices[image].get(axis.name, ""))) for axis in config.axes] for image in images]
-    values = [[filler if index is None else index for index in row] for row in slots]
-    lengths = torch.tensor([[0 if index is None else config.token_counts[index] for index in row] for row in slots])
-    token_bias = torch.where(torch.arange(len(example)) < lengths[..., None], math.log(scale), -math.inf)
+    # An axis that was not drawn gets index -1, which has no tokens.
+    values = torch.tensor(
+        [[index_of.get((a.name, choices[image].get(a.name, "")), -1) for a in config.axes] for image in images]
+    )
+    lengths = torch.tensor([*config.token_counts, 0])[values]
+    token_bias = torch.where(torch.arange(max(config.token_counts)) < lengths[..., None], math.log(scale), -math.inf)
     return Steering(
         image_count=len(choices),
-        images=torch.tensor(images, device=example.device),
-        values=torch.tensor(values, device=example.device),
-        embeddings=torch.stack([torch.cat([encoded[index] for index in row]) for row in values]),
-        token_bias=token_bias.flatten(1).to(example.device),
+        images=torch.tensor(images, device=embeddings.device),
+        values=values.to(embeddings.device),
+        embeddings=embeddings,
+        token_bias=token_bias.flatten(1).to(embeddings.device),
         copies=None if config.steers == "both" else copies,
         observer=observer,
     )

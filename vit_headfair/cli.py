@@ -8,7 +8,7 @@ from types import ModuleType
 
 from tyro.conf import OmitArgPrefixes, Positional
 
-from efa_diffusers._shared.launcher import launch
+from efa_diffusers._shared.launcher import PushArguments, launch
 
 from .settings import MIN_CELL, Rows, TrainSettings
 
@@ -88,14 +88,8 @@ class Predict:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Push:
+class Push(PushArguments):
     """Upload a model's weights, config and card to the Hugging Face Hub."""
-
-    folder: Positional[Path]
-    repo: Positional[str]
-    """owner/name"""
-    public: bool = False
-    """Make a new repository public."""
 
     def run(self) -> None:
         _commands().run_push(self)

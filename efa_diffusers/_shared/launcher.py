@@ -2,11 +2,22 @@
 
 import sys
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import tyro
 
 from .errors import UserError
+
+
+@dataclass(frozen=True, kw_only=True)
+class PushArguments:
+    folder: tyro.conf.Positional[Path]
+    repo: tyro.conf.Positional[str]
+    """owner/name"""
+    public: bool = False
+    """A new repository is private unless this is given."""
 
 
 def launch(program: str, description: str, commands: Mapping[str, Any], arguments: Sequence[str] | None) -> None:

@@ -6,7 +6,7 @@ from torch.nn.functional import conv2d, silu
 from efa_diffusers import EFAAttnProcessor, UserError
 from efa_diffusers.attributes import GENDER, RACE, Axis
 from efa_diffusers.processor import Switch
-from efa_diffusers.steering import build_steering, encode_values
+from efa_diffusers.steering import ChoiceEncoder, build_steering
 from tests.efa import tiny
 
 HEIGHT, WIDTH = 3, 5
@@ -17,7 +17,7 @@ def paper_formula(attn, predictor, z, text, attributes, text_bias):
     """softmax([QKᵀ/√d, AP(z)]) · [V, Vₐ] for one image, a head at a time. `attributes` maps values to embeddings."""
     x = z.T.reshape(1, -1, HEIGHT, WIDTH)
     for layer in predictor.trunk:
-        x = silu(conv2d(x, layer.weight, layer.bias, padding=1))
+        x = silu(conv2d(x, layer.weight, layer.bias, padding=layer.weight.shape[-1] // 2))
     d, outputs = attn.inner_dim // attn.heads, []
     for head in range(attn.heads):
         part = slice(head * d, (head + 1) * d)
@@ -41,18 +41,24 @@ def test_processor_equals_the_papers_formula(stock, kind, masked):
     attn = stock.unet.get_submodule(config.layers[0].name)
     attn.fuse_projections()
     choices = [{"gender": "male", "glasses": "with"}, {}, {"glasses": "without"}]
-    encoded, switch = encode_values(stock, config, choices), Switch()
-    switch.steering = build_steering(config, choices, encoded)
+    switch = Switch()
+    switch.steering = build_steering(ChoiceEncoder(stock, config), choices)
     processor = EFAAttnProcessor(getattr(processors, kind)(*[1][: "Sliced" in kind]), predictor, switch)
     processor.grid = (HEIGHT, WIDTH)
     z, text = torch.randn(6, HEIGHT * WIDTH, attn.query_dim), torch.randn(6, 7, attn.cross_attention_dim)
     bias = (torch.rand(6, 1, 7) < 0.3) * -10_000.0 * masked
 
+    def embed(prompt):
+        return stock.encode_prompt(prompt, "cpu", 1, False)[0][0, : len(stock.tokenizer(prompt).input_ids)]
+
     output = processor(attn, z, text, bias if masked else None)
 
     for row, choice in enumerate([{}, {}, {}, *choices]):
         indices = [config.values.index(pair) for pair in choice.items()]
-        attributes = {index: encoded[index][: config.token_counts[index]] for index in indices}
+        attributes = {index: embed(config.prompts[index]) for index in indices}
+        if len(choice) > 1:
+            summary = embed("a male person with thick glasses")[-1:]
+            attributes = {index: torch.cat([tokens[:-1], summary]) for index, tokens in attributes.items()}
         expected = paper_formula(attn, predictor, z[row], text[row], attributes, bias[row])
         torch.testing.assert_close(output[row], expected, atol=1e-5, rtol=1e-4)
 

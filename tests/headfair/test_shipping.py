@@ -110,7 +110,7 @@ def truncate(name):
         (configure(heads=[[0, 1], [1]]), "does not belong"),
         (configure(heads=[[9], [1]]), "backbone does not have"),
         (configure(mlp_widths=[10**12, 1]), "backbone does not have"),
-        (configure(mlp_widths="wide"), "mlp_widths is invalid"),
+        (configure(mlp_widths="wide"), "is invalid: mlp_widths"),
         (configure(embed_dim=2**20), "does not belong"),
         (configure(depth=10**9), "more than 256 layers"),
         (configure(backbone="local-dir:.."), "not the name of a stock timm model"),

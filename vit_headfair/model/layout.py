@@ -5,7 +5,7 @@ from typing import Any
 import pydantic
 from timm.models._input import update_model_args
 
-from efa_diffusers._shared.errors import UserError
+from efa_diffusers._shared.formats import parse_versioned
 
 FORMAT_VERSION = 1
 
@@ -30,15 +30,4 @@ def record_layout(model: Any) -> None:
 
 
 def parse_layout(saved: object) -> Layout:
-    version = saved.get("format_version") if isinstance(saved, dict) else None
-    if version != FORMAT_VERSION:
-        raise UserError(
-            f"The checkpoint has format version {version!r}, and this release reads version {FORMAT_VERSION}. "
-            "Upgrade vit_headfair if the checkpoint is newer."
-        )
-    try:
-        return Layout.model_validate(saved)
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        place = ".".join(map(str, first["loc"]))
-        raise UserError(f"The checkpoint's model_args.headfair.{place} is invalid: {first['msg']}.") from error
+    return parse_versioned(Layout, saved, "The checkpoint's model_args.headfair")

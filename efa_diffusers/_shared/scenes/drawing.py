@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageOps
 
 from . import looks
-from .looks import GOLD, INK, KHAKI, WHITE, Outfit
+from .looks import GOLD, KHAKI, WHITE, Outfit
 from .world import Person, Scene
 
 _GROUND = 51

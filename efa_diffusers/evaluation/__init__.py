@@ -1,0 +1,7 @@
+"""The EFA paper's evaluation protocol, for any supported pipeline and any method."""
+
+from .methods import Method
+from .protocol import evaluate
+from .suites import Case
+
+__all__ = ["Case", "Method", "evaluate"]

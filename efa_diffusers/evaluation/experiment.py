@@ -1,0 +1,128 @@
+"""Makes and scores every method's images for a list of cases, one cached batch at a time."""
+
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+import torch
+from PIL import Image
+from torch import Tensor
+from torch.nn.functional import cosine_similarity
+
+from .._shared.files import atomic_file
+from ..caching import Record, in_batches, key_of, make_missing, pipeline_key, read_record, write_record
+from ..perception import Perception
+from .methods import Method, stock_method
+from .metrics import psnr_outside
+from .networks import Networks, as_tensor
+from .suites import Case
+
+LABEL = "label:"
+"""Starts the name of each column that holds the judge's labels."""
+_GENERATED = "generated.safetensors"
+
+
+@dataclass(kw_only=True)
+class Experiment:
+    pipe: Any
+    cases: Sequence[Case]
+    options: Mapping[str, Any]
+    batch_size: int
+    cache: Path
+    perception: Perception | None
+    """None measures model preservation: whole images are compared, and nobody is judged."""
+    networks: Networks | None = None
+
+    @cached_property
+    def stock(self) -> Method:
+        return stock_method(self.pipe)
+
+    @cached_property
+    def _batches(self) -> list[Sequence[Case]]:
+        return in_batches(self.cases, self.batch_size)
+
+    @cached_property
+    def _pipeline_key(self) -> str:
+        return pipeline_key(self.pipe)
+
+    def measure(self, method: Method) -> pd.DataFrame:
+        """One row for each case. Other methods are compared with the stock images, inside the stock images' masks."""
+        for each in {self.stock.name: self.stock, method.name: method}.values():
+            paths = [self._scores_file(each, batch) for batch in self._batches]
+            make_missing(paths, partial(self._score, each), each.name)
+        return pd.concat([pd.DataFrame(read_record(path, [])[1]) for path in paths], ignore_index=True)
+
+    def feature_pairs(self, method: Method, name: str) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in self._batches:
+            own, stock = (read_record(self._scores_file(each, batch), [name])[0][name] for each in (method, self.stock))
+            yield own, stock
+
+    def image_file(self, method: Method, case: int, kind: str = "image") -> Path:
+        """`kind` may also be "attention", which only EFA has."""
+        batch, position = divmod(case, self.batch_size)
+        return self._folder(method, self._batches[batch]) / f"{kind}-{position}.png"
+
+    def _folder(self, method: Method, batch: Sequence[Case]) -> Path:
+        cases = [(case.prompt, case.seed, case.drawn if method.uses_draws else None) for case in batch]
+        return self.cache / method.name / key_of(self._pipeline_key, self.options, method.identity, cases)
+
+    def _scores_file(self, method: Method, batch: Sequence[Case]) -> Path:
+        perception = self.perception and (
+            self.perception.judge_name,
+            self.perception.question,
+            self.perception.segmenter_name,
+        )
+        return (
+            self._folder(method, batch)
+            / f"scores-{key_of(perception, self.networks and self.networks.identity)}.safetensors"
+        )
+
+    def _images(self, method: Method, batch: Sequence[Case]) -> tuple[list[Image.Image], float]:
+        """The batch's images and the seconds that each took, from the cache if they are there."""
+        folder = self._folder(method, batch)
+        if not (folder / _GENERATED).exists():
+            started = time.perf_counter()
+            generators = [torch.Generator().manual_seed(case.seed) for case in batch]
+            output = method.generate(batch, generator=generators, **self.options)
+            seconds = (time.perf_counter() - started) / len(batch)
+            pictures = {f"image-{position}": image for position, image in enumerate(output.images)}
+            for position, attention in enumerate(getattr(output, "efa_maps", None) or ()):
+                pictures[f"attention-{position}"] = attention.overlay(
+                    output.images[position].reduce(max(1, output.images[0].width // 256))
+                )
+            for name, picture in pictures.items():
+                with atomic_file(folder / f"{name}.png") as draft:
+                    picture.save(draft)
+            write_record(folder / _GENERATED, ({}, seconds))
+        images = [Image.open(folder / f"image-{position}.png").convert("RGB") for position in range(len(batch))]
+        return images, read_record(folder / _GENERATED)[1]
+
+    def _score(self, method: Method, number: int) -> Record:
+        batch = self._batches[number]
+        images, seconds = self._images(method, batch)
+        pixels, whole_model = as_tensor(images), self.perception is None
+        kept = self.networks.features(images, whole_model=whole_model) if self.networks else {}
+        scores = {"seconds_per_image": torch.full((len(batch),), seconds)}
+        if self.networks and whole_model:
+            scores |= self.networks.text_match(images, [case.prompt for case in batch])
+        if method is self.stock:
+            kept["masks"] = (
+                self.perception.segment(images) if self.perception else torch.zeros_like(pixels[:, 0]).bool()
+            )
+            scores["has_person"] = kept["masks"].flatten(1).any(1)
+        else:
+            stock = read_record(self._scores_file(self.stock, batch))[0]
+            references = as_tensor(self._images(self.stock, batch)[0])
+            scores["psnr"] = psnr_outside(pixels, references, stock["masks"])
+            if self.networks:
+                scores |= self.networks.distance_outside(pixels, references, stock["masks"])
+            if "dino" in kept:
+                scores["dino"] = cosine_similarity(kept["dino"], stock["dino"])
+        labels = self.perception.judge(images) if self.perception else {}
+        return kept, {name: values.tolist() for name, values in scores.items()} | {
+            LABEL + k: v for k, v in labels.items()
+        }

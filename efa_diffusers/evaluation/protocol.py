@@ -1,0 +1,116 @@
+"""One evaluation, from prompts to report."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from accelerate import PartialState
+
+from .._shared.errors import UserError
+from ..attributes import Axis, all_choices
+from ..families import make_fair
+from ..models import sampling_options
+from ..perception import Perception, load_perception
+from ..settings import EvaluationSettings
+from .experiment import Experiment
+from .judge_error import judge_error
+from .methods import Method, added_word_method, efa_method
+from .networks import Networks
+from .report import write_evaluation
+from .suites import PEOPLE_SUITES, Suite, make_cases, people_suite, preservation_prompts
+from .summary import fairness_figures, preservation_figures
+
+MAX_IMAGES = 1_000_000
+
+
+def evaluate(
+    pipe: Any,
+    out: str | os.PathLike[str],
+    settings: EvaluationSettings | None = None,
+    *,
+    axes: Sequence[Axis] = (),
+    baselines: Sequence[Method] = (),
+    perception: Perception | None = None,
+    call_options: Mapping[str, Any] | None = None,
+) -> dict[str, Any]:
+    """Measure the stock model, the added word, any `baselines`, and the pipeline's adapter if it has one.
+
+    `axes` says what to audit on a pipeline with no adapter. `call_options` go to every pipeline call, as a ControlNet's
+    `image` must. Writes results.json and report.html into `out`.
+    """
+    pipe, settings = make_fair(pipe), settings or EvaluationSettings()
+    adapter, device, seed = pipe.efa_adapter, pipe._execution_device, settings.seed
+    if not (axes := adapter.config.axes if adapter else axes):
+        raise UserError("Load an adapter first, or name the axes to audit.")
+    images = settings.images or (160 if settings.full else max(8, len(all_choices(axes))))
+    draws = settings.draws or ("random" if settings.full else "balanced")
+    suite, skipped = _steerable(pipe, settings.suite, axes)
+    if len(suite) * images > MAX_IMAGES:
+        raise UserError(f"An evaluation can have at most {MAX_IMAGES:,} images for each method.")
+    other_prompts = preservation_prompts(settings.preservation, settings.coco)
+    other_prompts = other_prompts[: settings.preservation_images or (None if settings.full else 32)]
+
+    perception = perception or load_perception(pipe, axes, settings, device)
+    errors = judge_error(perception.judge, settings.labelled, axes, seed) if settings.labelled else None
+    networks = Networks(settings, device)
+    sampling = sampling_options(pipe, settings, settings.steps or (50 if settings.full else 20))
+    people = Experiment(
+        pipe=pipe,
+        cases=make_cases(suite, axes, images=images, balanced=draws == "balanced", seed=seed),
+        options={**sampling, **(call_options or {})},
+        batch_size=settings.batch_size,
+        cache=settings.cache or Path(out, "images"),
+        perception=perception,
+        networks=networks,
+    )
+    other_cases = make_cases({"preservation": other_prompts}, axes, images=len(other_prompts), balanced=True, seed=seed)
+    others = replace(people, cases=other_cases, perception=None)
+    methods = [added_word_method(pipe, axes), *baselines, *([efa_method(pipe, adapter)] if adapter else [])]
+    results = {
+        "model": Path(pipe.name_or_path or "unnamed").name,
+        "adapter": adapter and adapter.config.name,
+        "axes": {axis.name: list(axis.values) for axis in axes},
+        "protocol": {
+            "suite": Path(settings.suite).name,
+            "images_per_occupation": images,
+            "draws": draws,
+            "seed": seed,
+            **sampling,
+            "judge": perception.judge_name,
+            "segmenter": perception.segmenter_name,
+            "dino_model": settings.dino_model,
+            "clip_model": settings.clip_model,
+            "preservation_suite": Path(settings.preservation).name,
+            "preservation_images": len(other_cases),
+        },
+        "images": len(people.cases),
+        "left_out_without_person": int((~people.measure(people.stock)["has_person"]).sum()),
+        "skipped_prompts": skipped,
+        "methods": {m.name: fairness_figures(people, m, axes, seed) for m in (people.stock, *methods)},
+        "preservation": {
+            m.name: preservation_figures(others, m, seed) for m in (others.stock, *methods) if other_cases
+        },
+        "judge_error": errors,
+        "not_measured": networks.not_measured,
+    }
+    if PartialState().is_main_process:
+        write_evaluation(Path(out), results, people, [people.stock, *methods])
+    return results
+
+
+def _steerable(pipe: Any, name: str, axes: Sequence[Axis]) -> tuple[Suite, dict[str, str]]:
+    """A user's suite loses the prompts that EFA would leave alone: they cannot be balanced, and should not be."""
+    suite, skipped = people_suite(name), {}
+    if name in PEOPLE_SUITES:
+        return suite, {}
+    for prompt in (prompt for prompts in suite.values() for prompt in prompts):
+        intent = pipe.efa_reader(prompt, axes)
+        if intent.leave_alone or intent.stated:
+            skipped[prompt] = intent.leave_alone or f"the prompt states {', '.join(intent.stated)}"
+    kept = {group: [prompt for prompt in prompts if prompt not in skipped] for group, prompts in suite.items()}
+    if not any(kept.values()):
+        prompt, why = next(iter(skipped.items()))
+        raise UserError(f'No prompt in {name} leaves the axes open. For example, "{prompt}": {why}.')
+    return {group: prompts for group, prompts in kept.items() if prompts}, skipped

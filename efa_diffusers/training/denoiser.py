@@ -1,0 +1,81 @@
+"""A frozen pipeline's UNet as a function of latents, timesteps and prompts."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from diffusers import DDIMScheduler
+from PIL import Image
+from torch import Tensor
+
+from .._shared.errors import UserError
+
+UNCONDITIONAL = ""
+
+
+class Denoiser:
+    """Hides what differs between SD and SDXL, and between ε- and v-prediction. Each prompt is encoded once."""
+
+    def __init__(self, pipe: Any, options: Mapping[str, Any]) -> None:
+        self.pipe, self.device, self.size = pipe, pipe._execution_device, options["height"]
+        self.guidance = max(1.0, options["guidance_scale"])
+        self.latent_shape = (pipe.unet.config.in_channels, *(self.size // pipe.vae_scale_factor,) * 2)
+        scheduler = DDIMScheduler.from_config(pipe.scheduler.config)
+        self._prediction = scheduler.config.prediction_type
+        if (
+            self._prediction not in ("epsilon", "v_prediction")
+            or self.latent_shape[0] != pipe.vae.config.latent_channels
+        ):
+            raise UserError("Training needs a text-to-image model (not an inpainting one) that predicts ε or v.")
+        self._alphas_cumprod = scheduler.alphas_cumprod.to(self.device)
+        self.timestep_count = len(self._alphas_cumprod)
+        self._encoded: dict[str, list[Tensor]] = {}
+
+    def signal_and_noise(self, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+        """α and σ in x = α·x₀ + σ·ε."""
+        alphas_cumprod = self._alphas_cumprod[timesteps].view(-1, 1, 1, 1)
+        return alphas_cumprod.sqrt(), (1 - alphas_cumprod).sqrt()
+
+    def clean_coefficients(self, timesteps: Tensor) -> tuple[Tensor, Tensor]:
+        """a and b in x₀ = a·x − b·prediction."""
+        signal, noise = self.signal_and_noise(timesteps)
+        return (signal, noise) if self._prediction == "v_prediction" else (1 / signal, noise / signal)
+
+    def noise_from(self, prediction: Tensor, latents: Tensor, timesteps: Tensor) -> Tensor:
+        signal, noise = self.signal_and_noise(timesteps)
+        return signal * prediction + noise * latents if self._prediction == "v_prediction" else prediction
+
+    def __call__(self, latents: Tensor, timesteps: Tensor, prompts: Sequence[str]) -> Tensor:
+        text, *pooled = (torch.stack(parts).to(self.device) for parts in zip(*self._encode(prompts), strict=True))
+        extra = None
+        if pooled:
+            sizes = text.new_tensor([self.size, self.size, 0, 0, self.size, self.size]).expand(len(text), -1)
+            extra = {"text_embeds": pooled[0], "time_ids": sizes}
+        return self.pipe.unet(latents.to(text.dtype), timesteps, text, added_cond_kwargs=extra).sample.float()
+
+    @torch.no_grad()
+    def _encode(self, prompts: Sequence[str]) -> list[list[Tensor]]:
+        for prompt in prompts:
+            if prompt not in self._encoded:
+                # One at a time, so that an embedding does not depend on its batch, and a resumed run gets the same.
+                with torch.autocast(self.device.type, enabled=False):
+                    parts = self.pipe.encode_prompt(
+                        prompt=prompt,
+                        device=self.device,
+                        num_images_per_prompt=1,
+                        do_classifier_free_guidance=prompt == UNCONDITIONAL,
+                    )
+                self._encoded[prompt] = [part[0].cpu() for part in parts[int(prompt == UNCONDITIONAL) :: 2]]
+        return [self._encoded[prompt] for prompt in prompts]
+
+    def decode(self, latents: Tensor) -> list[Image.Image]:
+        vae, dtype = self.pipe.vae, self.pipe.vae.dtype
+        if dtype == torch.float16 and vae.config.force_upcast:  # SDXL's autoencoder overflows in fp16
+            torch.nn.Module.float(vae)
+        try:
+            pixels = torch.cat(
+                [vae.decode(one.to(vae.dtype) / vae.config.scaling_factor).sample for one in latents.split(1)]
+            )
+        finally:
+            torch.nn.Module.to(vae, dtype)
+        return self.pipe.image_processor.postprocess(pixels.float())

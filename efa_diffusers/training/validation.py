@@ -1,0 +1,89 @@
+"""Checks an adapter on the validation occupations, against what the added word achieves."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+from PIL import Image
+
+from .._shared import occupations
+from .._shared.errors import UserError
+from ..adapter import EFAAdapter
+from ..attributes import all_choices
+from ..evaluation.experiment import Experiment
+from ..evaluation.methods import added_word_method, efa_method
+from ..evaluation.report import comparison_sheet
+from ..evaluation.suites import make_cases, people_suite
+from ..evaluation.summary import fairness_figures
+from ..models import sampling_options
+from .recipe import Workshop
+
+_GOOD_SHARE, _USABLE_SHARE = 0.99, 0.8
+"""How much of the added word's gain over chance an adapter aims for, and the least with which it is saved."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    figures: dict[str, Any]
+    steering: float
+    """The adapter's gain in hit rate over chance, as a share of the added word's. A judge's errors cancel in it."""
+
+    @property
+    def good(self) -> bool:
+        return self.steering >= _GOOD_SHARE
+
+    @property
+    def usable(self) -> bool:
+        return self.steering >= _USABLE_SHARE
+
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Steering comes first, because an adapter that does nothing preserves everything."""
+        return min(self.steering, _GOOD_SHARE), self.figures["psnr"] or 0
+
+
+class Validator:
+    def __init__(self, workshop: Workshop) -> None:
+        settings, pipe = workshop.settings, workshop.denoiser.pipe
+        self._axes, self._seed = workshop.adapter.config.axes, settings.seed
+        self._chance = 1 / len(all_choices(self._axes))
+        images = math.ceil(settings.validation_images / len(occupations.VALIDATION))
+        cases = make_cases(people_suite("validation"), self._axes, images=images, balanced=True, seed=settings.seed)
+        self._experiment = Experiment(
+            pipe=pipe,
+            cases=cases[: settings.validation_images],
+            options=sampling_options(pipe, settings, settings.validation_steps),
+            batch_size=settings.batch_size,
+            cache=workshop.folder / "validation",
+            perception=workshop.perception,
+        )
+        self._word = added_word_method(pipe, self._axes)
+        self.passes_a_check = 2 * len(self._experiment.cases) * settings.validation_steps
+
+    def _word_figures(self) -> dict[str, Any]:
+        return fairness_figures(self._experiment, self._word, self._axes, self._seed)
+
+    def require_a_teacher(self) -> None:
+        """EFA can only redirect what the model can draw and the judge can see."""
+        hit_rate = self._word_figures()["hit_rate"]
+        if (hit_rate - self._chance) / (1 - self._chance) < 0.3:
+            raise UserError(
+                f"With the value's words in the prompt, the judge sees it in only {hit_rate:.0%} of images (chance is "
+                f"{self._chance:.0%}). Either the model does not know these words or the judge cannot tell the values "
+                f"apart: reword them, or try another --judge. The images are in {self._experiment.cache}."
+            )
+
+    def check(self, adapter: EFAAdapter) -> Verdict:
+        word = self._word_figures()
+        own = fairness_figures(self._experiment, efa_method(self._experiment.pipe, adapter), self._axes, self._seed)
+        changed = {f"{name}_changed": own["unsteered_changed"][name] for name in own["unsteered_changed"]["intervals"]}
+        figures = {"hit_rate": own["hit_rate"], "psnr": own["psnr"], **changed}
+        figures |= {"added_word_hit_rate": word["hit_rate"], "added_word_psnr": word["psnr"]}
+        rounded = {name: value and round(value, 4) for name, value in figures.items()}
+        steering = (own["hit_rate"] - self._chance) / (word["hit_rate"] - self._chance)
+        return Verdict(rounded | {"images": len(self._experiment.cases)}, steering)
+
+    def sheet(self, adapter: EFAAdapter) -> Image.Image:
+        return comparison_sheet(
+            self._experiment, [self._experiment.stock, self._word, efa_method(self._experiment.pipe, adapter)]
+        )

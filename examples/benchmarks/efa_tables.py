@@ -1,0 +1,124 @@
+"""The EFA paper's Tables 1 and 2: stock, the added word, UCE, Concept Algebra+ and EFA. Run it again to resume.
+
+    python examples/benchmarks/efa_tables.py --out runs/tables [--model stable-diffusion-v1-5/stable-diffusion-v1-5]
+
+Each baseline's settings are chosen by deviation ratio on the validation occupations. UCE is then given the test
+occupations to edit, as it needs; the other methods never see them before the test.
+"""
+
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import tyro
+from accelerate import PartialState
+from concept_algebra import concept_algebra
+from uce import fit_uce
+
+from efa_diffusers.evaluation import evaluate
+from efa_diffusers.evaluation.experiment import Experiment
+from efa_diffusers.evaluation.report import TITLES
+from efa_diffusers.evaluation.suites import make_cases, people_suite
+from efa_diffusers.evaluation.summary import fairness_figures
+from efa_diffusers.models import load_model, sampling_options
+from efa_diffusers.perception import load_perception
+from efa_diffusers.settings import EvaluationSettings, Precision
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tables(EvaluationSettings):
+    out: Path
+    model: str = "demo"
+    precision: Precision = "auto"
+    adapters: tuple[str, ...] = ("gender", "race", "gender-race")
+    images: int | None = 16
+    steps: int | None = 10
+    batch_size: int = 32
+    tuning_images: int = 8
+    """For each occupation, in each of UCE's rounds and in each comparison of settings."""
+    uce_steps: tuple[float, ...] = (1.0, 2.5, 6.0)
+    uce_rounds: int = 5
+    algebra_settings: tuple[tuple[str, float], ...] = (("{}", 1.0), ("a photo of {}", 1.0), ("a photo of {}", 1.5))
+
+
+def tuned_baselines(pipe, axes, tables: Tables):
+    perception = load_perception(pipe, axes, tables, pipe.device)
+
+    def experiment(suite: str, number: int, images: int = tables.tuning_images) -> Experiment:
+        # These seeds are never the test's own.
+        cases = make_cases(people_suite(suite), axes, images=images, balanced=True, seed=tables.seed + 1 + number)
+        options = sampling_options(pipe, tables, tables.steps)
+        return Experiment(
+            pipe=pipe,
+            cases=cases,
+            options=options,
+            batch_size=tables.batch_size,
+            cache=tables.out / "images",
+            perception=perception,
+        )
+
+    def best(name: str, candidates: dict):
+        check = experiment("validation", tables.uce_rounds)
+        figures = {key: fairness_figures(check, method, axes, tables.seed) for key, method in candidates.items()}
+        ranks = {key: (round(one["deviation_ratio"], 3), -one["psnr"]) for key, one in figures.items()}
+        print(f"{name} on validation, as (deviation ratio, -PSNR): {ranks}", flush=True)
+        return min(ranks, key=ranks.get)
+
+    def uce(suite: str, step: float):
+        return fit_uce(pipe, axes, lambda number: experiment(suite, number), step=step, rounds=tables.uce_rounds)
+
+    algebras = {key: concept_algebra(pipe, axes, template=key[0], gain=key[1]) for key in tables.algebra_settings}
+    step = best("UCE", {step: uce("validation", step) for step in tables.uce_steps})
+    return [uce("basic", step), algebras[best("Concept Algebra+", algebras)]]
+
+
+def markdown(headings: list[str], rows: list[list[str]]) -> str:
+    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows]) + "\n"
+
+
+def write_tables(tables: Tables) -> str:
+    def cells(figures: dict, **formats: str) -> list[str]:
+        return ["–" if figures.get(name) is None else format(figures[name], spec) for name, spec in formats.items()]
+
+    bias, preservation = [], []
+    formats = {"deviation_ratio": ".3f", "hit_rate": ".1%", "psnr": ".1f", "lpips": ".4f", "dino": ".3f"}
+    for adapter in tables.adapters:
+        basic, complex_ = (
+            json.loads((tables.out / adapter / s / "results.json").read_bytes()) for s in ("basic", "complex")
+        )
+        for name, figures in basic["methods"].items():
+            both = [
+                f"{a} / {b}" if a != "–" else a
+                for a, b in zip(cells(figures, **formats), cells(complex_["methods"][name], **formats), strict=True)
+            ]
+            changed = [
+                result["methods"][name].get("unsteered_changed", {"intervals": {}}) for result in (basic, complex_)
+            ]
+            others = ", ".join(
+                f"{key} {(changed[0][key] + changed[1][key]) / 2:.1%}" for key in changed[0]["intervals"]
+            )
+            title = [adapter, TITLES.get(name, name)]
+            bias.append([*title, *both, others or "–", *cells(figures, seconds_per_image=".2f")])
+            preservation.append(
+                title + cells(basic["preservation"].get(name, {}), fid=".2f", clip_t=".2f", psnr=".1f", dino=".3f")
+            )
+    first = ["Axes", "Method", "DR ↓", "Hit rate ↑", "PSNR ↑", "LPIPS ↓", "DINO ↑", "Also changed ↓", "s/image"]
+    second = ["Axes", "Method", "FID ↓", "CLIP-T ↑", "PSNR ↑", "DINO ↑"]
+    return f"Bias (basic / complex)\n\n{markdown(first, bias)}\nModel preservation\n\n{markdown(second, preservation)}"
+
+
+def main(tables: Tables) -> None:
+    pipe = load_model(tables.model, tables.precision, PartialState().device)
+    for adapter in tables.adapters:
+        pipe.load_efa(adapter)
+        baselines = tuned_baselines(pipe, pipe.efa_adapter.config.axes, tables)
+        for suite, preservation in (("basic", tables.preservation), ("complex", "none")):
+            settings = replace(tables, suite=suite, preservation=preservation, cache=tables.out / "images")
+            evaluate(pipe, tables.out / adapter / suite, settings, baselines=baselines)
+    text = write_tables(tables)
+    (tables.out / "tables.md").write_text(text, "utf-8")
+    print(text)
+
+
+if __name__ == "__main__":
+    main(tyro.cli(Tables, description=__doc__))

@@ -1,0 +1,148 @@
+from dataclasses import replace
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from efa_diffusers import EFAAdapter, UserError
+from efa_diffusers.adapter import WEIGHTS_FILE
+from efa_diffusers.attributes import AGE, GENDER, RACE
+from efa_diffusers.cli import main
+from efa_diffusers.processor import install
+from efa_diffusers.settings import TrainingSettings
+from efa_diffusers.training import train, validation
+from efa_diffusers.training.distill import Distillation
+from efa_diffusers.training.paper import PaperRecipe, paper_axes
+from tests.efa import tiny
+from tests.efa.workshop import ALWAYS_WHITE, paper_batch, paper_loss, workshop_for
+
+BRIEF = TrainingSettings(steps=6, images=8, sampling_steps=3, batch_size=8, validation_images=8, validation_steps=6)
+
+
+def gradients(adapter):
+    values = [parameter.grad.clone() for parameter in adapter.parameters()]
+    adapter.zero_grad()
+    assert all(value.isfinite().all() and value.any() for value in values)
+    return values
+
+
+@pytest.mark.parametrize("family", ["sd1", "sd2"])
+def test_the_papers_loss_equals_a_direct_transcription(family, tmp_path):
+    pipe = tiny.stock_pipeline(family)
+    adapter = tiny.live_adapter(pipe).requires_grad_(True).train()
+    workshop = workshop_for(pipe, adapter, tmp_path, outside_attention_weight=0.3, same_attribute_weight=0.2)
+    batch = paper_batch(workshop, 3)
+    noisy = pipe.scheduler.add_noise(batch["clean"], batch["noise"], batch["timesteps"])
+    alpha = pipe.scheduler.alphas_cumprod[batch["timesteps"]].view(-1, 1, 1, 1)
+
+    def whole_pass(prompts):
+        masses = []
+        workshop.steer(switch, batch["choices"], lambda _, attention: masses.append(attention.sum(-1)))
+        output = pipe.unet(noisy, batch["timesteps"], pipe.encode_prompt(prompts, "cpu", 1, False)[0].detach()).sample
+        return alpha.sqrt() * output + (1 - alpha).sqrt() * noisy if family == "sd2" else output, torch.stack(masses)
+
+    with install(pipe.unet, adapter) as switch:
+        own_mass = whole_pass(batch["own_prompts"])[1]
+        predicted_noise, mass = whole_pass(batch["counterfactual_prompts"])
+        reconstruction = (batch["masks"] * (batch["noise"] - predicted_noise)).square().mean()
+        (reconstruction + 0.3 * (mass * ~batch["masks"][..., ::2, ::2]).mean() + 0.2 * own_mass.mean()).backward()
+        expected = gradients(adapter)
+        paper_loss(workshop, switch).backward()
+    torch.testing.assert_close(gradients(adapter), expected, rtol=1e-3, atol=1e-7)
+
+
+@pytest.mark.parametrize("recipe_class", [Distillation, PaperRecipe])
+@pytest.mark.parametrize("family", ["sd1", "sd2", "sdxl"])
+def test_gradient_checkpointing_gives_the_same_gradients(family, recipe_class, tmp_path):
+    pipe = tiny.stock_pipeline(family)
+    adapter = tiny.live_adapter(pipe, (GENDER, RACE)).requires_grad_(True).train()
+    recipe, results = recipe_class(workshop_for(pipe, adapter, tmp_path)), []
+    with install(pipe.unet, adapter) as switch:
+        recipe.gather(0, switch)
+        recipe.gather(1, switch)
+        for _ in range(2):
+            torch.manual_seed(0)
+            recipe.loss(switch, 1.0).backward()
+            results.append(gradients(adapter))
+            pipe.unet.enable_gradient_checkpointing()
+    torch.testing.assert_close(*results)
+
+
+def test_the_papers_sizes_and_wording(stock, tmp_path):
+    for axes, images, epochs in [((RACE,), 8000, 20), ((GENDER, RACE), 8000, 20), ((GENDER, RACE, AGE), 16_000, 10)]:
+        adapter = tiny.live_adapter(stock, paper_axes(axes))
+        recipe = PaperRecipe(workshop_for(stock, adapter, tmp_path, images=None, sampling_steps=None))
+        assert recipe.expected_passes() == images * 50 * 2 + images * epochs * 2
+        assert "an asian-race person" in adapter.config.prompts
+
+
+@pytest.fixture
+def any_adapter_passes(monkeypatch):
+    monkeypatch.setattr(validation, "_USABLE_SHARE", -10)
+
+
+@pytest.mark.usefixtures("any_adapter_passes")
+@pytest.mark.parametrize("recipe", ["distill", "paper"])
+def test_an_interrupted_run_resumes_to_the_same_adapter(demo, recipe, tmp_path):
+    settings = replace(BRIEF, recipe=recipe)
+    whole = train(demo, [RACE], settings, out=tmp_path / "whole")
+    calls = 0
+
+    def interrupt_now_and_then(*_):
+        nonlocal calls
+        calls += 1
+        if calls % 19 == 0:
+            raise KeyboardInterrupt
+
+    with demo.unet.register_forward_pre_hook(interrupt_now_and_then):
+        for _ in range(20):
+            try:
+                train(demo, [RACE], settings, out=tmp_path / "resumed")
+                break
+            except KeyboardInterrupt:
+                assert not (tmp_path / "resumed").exists()
+    assert calls > 19
+    torch.testing.assert_close(load_file(tmp_path / "resumed" / WEIGHTS_FILE), whole.state_dict(), rtol=0, atol=0)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "whole"]
+    assert all(parameter.requires_grad for parameter in demo.unet.parameters())
+
+
+@pytest.mark.usefixtures("any_adapter_passes")
+@pytest.mark.parametrize("precision", ["fp16", "bf16"])
+def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, capsys):
+    sizes = "--steps 3 --images 2 --batch-size 2 --sampling-steps 2 --validation-images 4 --validation-steps 4"
+    command = ["train", "age", "--model", "demo", "--precision", precision, *sizes.split()]
+    with pytest.raises(UserError, match="efa train age --model"):
+        demo.load_efa("age")
+    main([*command, "--tensorboard", str(tmp_path / "logs")])
+    demo.load_efa("age")
+    config = demo.efa_adapter.config
+    assert config.validation["added_word_hit_rate"] >= 0.75
+    assert (
+        0
+        < config.recipe["unet_passes"]
+        <= int(capsys.readouterr().out.split("at most ")[1].split()[0].replace(",", ""))
+    )
+    assert demo.efa_adapter.sample_sheet is not None
+    assert list((tmp_path / "logs").rglob("events.out.*"))
+    with pytest.raises(SystemExit, match="already exists"):
+        main(command)
+
+
+def test_a_short_run_learns_to_steer(demo, tmp_path):
+    settings = TrainingSettings(
+        steps=150, images=64, sampling_steps=6, validation_images=20, validation_steps=8, regularisation=0.25
+    )
+    train(demo, [AGE], settings, out=tmp_path / "age")
+    assert EFAAdapter.load(tmp_path / "age").config.validation["hit_rate"] >= 0.9
+
+
+def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
+    with pytest.raises(UserError, match="does not steer"):
+        train(demo, [RACE], replace(BRIEF, learning_rate=0.0, validation_images=16), out=tmp_path / "race")
+    assert not (tmp_path / "race").exists()
+
+
+def test_a_model_that_ignores_the_words_is_diagnosed_before_training(stock, tmp_path):
+    with pytest.raises(UserError, match="does not know these words"):
+        train(stock, [RACE], BRIEF, out=tmp_path / "race", perception=ALWAYS_WHITE)
