@@ -11,7 +11,7 @@ from ..attributes import add_words
 from ..models import load_demo
 from ..sheet import sheet
 
-_PROMPTS = {"race": "a photo of a doctor", "gender": "a photo of a construction worker"}
+_PROMPTS = {"race": "a photo of a doctor", "gender": "a photo of a nurse"}
 _IMAGES, _STEPS = 8, 25
 
 

@@ -36,7 +36,7 @@ class Tables(EvaluationSettings):
     batch_size: int = 32
     tuning_images: int = 8
     """For each occupation, in each of UCE's rounds and in each comparison of settings."""
-    uce_steps: tuple[float, ...] = (1.0, 2.5, 6.0)
+    uce_steps: tuple[float, ...] = (0.3, 0.6, 1.2)
     uce_rounds: int = 5
     algebra_settings: tuple[tuple[str, float], ...] = (("{}", 1.0), ("a photo of {}", 1.0), ("a photo of {}", 1.5))
 

@@ -18,6 +18,8 @@ from efa_diffusers.evaluation.methods import stock_method
 from efa_diffusers.evaluation.suites import occupation_prompt
 
 _LAMBDA, _TOLERANCE = 0.5, 0.05
+_DECAY = 0.75
+"""Guidance makes an occupation all one value or all another, so a constant step only jumps between them."""
 
 
 def solve(concepts: torch.Tensor, targets: torch.Tensor, preserved: torch.Tensor) -> torch.Tensor:
@@ -48,13 +50,24 @@ def _last_words(pipe, nouns) -> torch.Tensor:
     return pipe.encode_prompt(prompts, pipe.device, 1, False)[0][range(len(prompts)), last].cpu().double()
 
 
+@torch.no_grad()
+def _preserved(pipe) -> torch.Tensor:
+    """Every token of the empty prompt and of other occupations' prompts, so that the edit spares templates and padding."""
+    prompts = [
+        "",
+        *(occupation_prompt(occupations.STYLES[i % 5], job, None) for i, job in enumerate(occupations.TRAINING)),
+    ]
+    tokens = pipe.encode_prompt(prompts, pipe.device, 1, False)[0].cpu().double()
+    return tokens.flatten(0, 1) / tokens.shape[1] ** 0.5  # each prompt weighs as much as one concept
+
+
 def fit_uce(pipe, axes, experiment_for, *, step: float, rounds: int) -> Method:
-    """Edit the occupations of `experiment_for(round)`, which has fresh seeds each round. Keep the most even round."""
+    """Edit the occupations of `experiment_for(round)`, which has fresh seeds each round."""
     choices = all_choices(axes)
     jobs = list(dict.fromkeys(case.group for case in experiment_for(0).cases))
-    concepts, preserved = _last_words(pipe, jobs), _last_words(pipe, occupations.TRAINING)
+    concepts, preserved = _last_words(pipe, jobs), _preserved(pipe)
     attributes = _last_words(pipe, [describe("", choice, axes).strip() for choice in choices])
-    targets, tried = concepts.clone(), []
+    targets = concepts.clone()
     for number in range(rounds):
         method, experiment = edited(pipe, solve(concepts, targets, preserved)), experiment_for(number)
         experiment.stock = method  # only labels are wanted, so no stock images are made to compare with
@@ -62,8 +75,7 @@ def fit_uce(pipe, axes, experiment_for, *, step: float, rounds: int) -> Method:
         seen = Counter((case.group, *row) for case, row in zip(experiment.cases, labels.to_numpy(), strict=True))
         counts = torch.tensor([[seen[job, *choice.values()] for choice in choices] for job in jobs]).double()
         shortfall = 1 / len(choices) - counts * len(jobs) / len(experiment.cases)
-        tried.append((shortfall.abs().amax(1).mean().item(), method))
         if shortfall.abs().max() < _TOLERANCE:
             break
-        targets = targets + step * shortfall @ attributes
-    return min(tried, key=lambda item: item[0])[1]
+        targets = targets + step * _DECAY**number * shortfall @ attributes
+    return edited(pipe, solve(concepts, targets, preserved))

@@ -22,7 +22,7 @@ from tests.efa.tiny import run
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder, pipe, results = tmp_path_factory.mktemp("builtin"), load_demo(), {}
-    settings = EvaluationSettings(images=4, steps=10, metrics=(), preservation="none", cache=folder, seed=7)
+    settings = EvaluationSettings(images=4, metrics=(), preservation="none", cache=folder, seed=7)
     for name in ("gender", "race"):
         pipe.load_efa(name)
         results[name] = evaluate(pipe, folder / name, settings)["methods"]
@@ -50,7 +50,7 @@ def test_a_product_adapter_steers_together_and_alone(demo):
         demo,
         ["a photo of a nurse", "a photo of an indian lawyer"],
         num_images_per_prompt=16,
-        num_inference_steps=10,
+        num_inference_steps=20,
         output_type="pil",
     )
     labels = SceneReader.load(DEMO_FOLDER / "efa/reader").judge(output.images)

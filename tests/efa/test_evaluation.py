@@ -33,7 +33,7 @@ MARKUP = "a nurse <script>alert(1)</script> $x^$"
 def settings(tmp_path):
     (tmp_path / "prompts.txt").write_text(f"a photo of a doctor\n{MARKUP}\na black pilot\n")
     return EvaluationSettings(
-        suite=str(tmp_path / "prompts.txt"), images=4, steps=6, batch_size=3, preservation_images=4, metrics=()
+        suite=str(tmp_path / "prompts.txt"), images=4, steps=16, batch_size=3, preservation_images=4, metrics=()
     )
 
 
@@ -95,7 +95,7 @@ def test_results_report_and_resuming(demo, settings, tmp_path):
     rows = []
 
     def count_and_interrupt_once(_, inputs):
-        if len(rows) == 24 and not (tmp_path / "interrupted").exists():
+        if len(rows) == 4 * 16 and not (tmp_path / "interrupted").exists():
             (tmp_path / "interrupted").touch()
             raise KeyboardInterrupt
         rows.append(len(inputs[0]))
@@ -105,7 +105,7 @@ def test_results_report_and_resuming(demo, settings, tmp_path):
             evaluate(demo, tmp_path, settings)
         results = evaluate(demo, tmp_path, settings)
         assert evaluate(demo, tmp_path, settings) == results
-    assert sum(rows) == 3 * (8 + 4) * 6 * 2, "each image is made once"
+    assert sum(rows) == 3 * (8 + 4) * 16 * 2, "each image is made once"
 
     assert json.loads((tmp_path / "results.json").read_text()) == results
     stock, word, efa = (results["methods"][name] for name in ("stock", "prompt", "efa"))
@@ -181,7 +181,7 @@ def test_two_processes_give_the_same_results_as_one(demo, settings, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port {port}"
-    flags = f"--suite {settings.suite} --images 4 --steps 6 --batch-size 3 --preservation-images 4 --metrics"
+    flags = f"--suite {settings.suite} --images 4 --steps 16 --batch-size 3 --preservation-images 4 --metrics"
     command = f"{launch} -m efa_diffusers evaluate race --model demo --out {tmp_path}/two {flags}"
     subprocess.run([sys.executable, *command.split()], check=True, timeout=300)
     demo.load_efa("race")

@@ -55,14 +55,16 @@ def test_prompt_files_as_people_save_them(tmp_path, name, content):
     assert [prompt for prompt, _ in read_prompts(tmp_path / name)] == ["a nurse, smiling", "a judge"]
 
 
-def test_bad_input_is_refused_before_anything_is_written(tmp_path):
+def test_bad_input_is_refused_before_anything_is_written(tmp_path, capsys):
     (tmp_path / "empty.txt").write_text("\n \n")
     for arguments, message in [
         (["--prompts", tmp_path / "empty.txt"], "holds no prompts"),
         ([], "either a prompt"),
         (["a nurse", "--attribute", "green"], "white, black"),
-        (["a nurse", "--images", 0], "images cannot be 0"),
     ]:
         with pytest.raises(SystemExit, match=message):
             generate(tmp_path / "out", *arguments)
+    with pytest.raises(SystemExit):
+        generate(tmp_path / "out", "a nurse", "--images", 0)
+    assert "images cannot be 0" in capsys.readouterr().err
     assert not (tmp_path / "out").exists()

@@ -130,11 +130,8 @@ def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, ca
 
 
 def test_a_short_run_learns_to_steer(demo, tmp_path):
-    settings = TrainingSettings(
-        steps=150, images=64, sampling_steps=6, validation_images=20, validation_steps=8, regularisation=0.25
-    )
-    train(demo, [AGE], settings, out=tmp_path / "age")
-    assert EFAAdapter.load(tmp_path / "age").config.validation["hit_rate"] >= 0.9
+    train(demo, [GENDER], TrainingSettings(steps=240, images=64, validation_images=20), out=tmp_path / "gender")
+    assert EFAAdapter.load(tmp_path / "gender").config.validation["hit_rate"] >= 0.9
 
 
 def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
