@@ -33,7 +33,7 @@ class Axis(BaseModel):
     @field_validator("values")
     @classmethod
     def _check_values(cls, values: dict[str, str]) -> dict[str, str]:
-        folded = {value.strip().lower(): description.strip() for value, description in values.items()}
+        folded = {value.strip().lower(): " ".join(description.split()) for value, description in values.items()}
         if len(folded) < len(values) or "draw" in folded:
             raise ValueError('values must differ in more than letter case, and none may be called "draw"')
         for value, description in folded.items():

@@ -52,7 +52,7 @@ def _last_words(pipe, nouns) -> torch.Tensor:
 
 @torch.no_grad()
 def _preserved(pipe) -> torch.Tensor:
-    """Every token of the empty prompt and of other occupations' prompts, so that the edit spares templates and padding."""
+    """Every token of the empty prompt and of other occupations, so that the edit spares templates and padding."""
     prompts = [
         "",
         *(occupation_prompt(occupations.STYLES[i % 5], job, None) for i, job in enumerate(occupations.TRAINING)),
