@@ -63,7 +63,9 @@ def full_size_pipeline(family: str, dtype: torch.dtype = torch.float32, device: 
         if family == "sdxl":
             models["text_encoder_2"] = CLIPTextModelWithProjection(clip(1280, 32))
     parts = {name: _filled(model, dtype, device) for name, model in models.items()} | {"tokenizer": tokenizer}
-    parts["scheduler"] = DDIMScheduler(1000, 0.00085, 0.012, "scaled_linear", clip_sample=False, steps_offset=1)
+    parts["scheduler"] = DDIMScheduler(
+        beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", clip_sample=False, steps_offset=1
+    )
     if family == "sdxl":
         pipe = FairDiffusionXLPipeline(**parts, tokenizer_2=tokenizer)
     else:
