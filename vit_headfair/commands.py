@@ -67,9 +67,10 @@ def run_train(arguments: "Train") -> None:
         print(f"Throughput: {speed:.2f} times the starting model's, on this machine.")
     if trained.too_costly is not None:
         best = max(candidate.score.worst for candidate in trained.history)
+        fastest = min(reversed(trained.history), key=lambda candidate: candidate.relative_cost)
         raise UserError(
             f"A speed-up of {arguments.settings.speedup:g} takes validation worst-group accuracy from {best:.1%} to "
-            f"{trained.history[-1].score.worst:.1%}, which is past --max-speedup-cost or below the start. That model "
+            f"{fastest.score.worst:.1%}, which is past --max-speedup-cost or below the start. That model "
             f"is in {out / FAST_FOLDER}, and the smallest one that holds its accuracy is in {out}."
         )
 

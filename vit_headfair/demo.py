@@ -1,6 +1,7 @@
 """A whole run on drawn scenes: is the building tall or low, when its height nearly always follows skin tone?"""
 
 import random
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import product
 from pathlib import Path
@@ -22,31 +23,40 @@ from .auditing.figures import cell_chart
 from .data.batches import Batch, Preprocessor
 from .data.examples import Examples
 from .data.sources import from_dataset
+from .fitting.loop import Loop
+from .fitting.sampling import Sampler, weighted_loss
 from .model.checkpoint import save
 from .prediction import over_rows
 from .settings import TrainSettings
-from .training.loop import Loop
 from .training.outcome import Trained
-from .training.sampling import Sampler, weighted_loss
 from .training.trainer import train
 
 SIZE = 64
 PLAIN_STEPS = 300
 FAIR_STEPS = 400
 _SKIN_TONES = {"light skin": "white", "dark skin": "black"}
-_USUAL = {"tall": "light skin", "low": "dark skin"}
+_HEIGHTS = {
+    "tall": lambda scene, _: replace(scene, tall_building=True),
+    "low": lambda scene, _: replace(scene, tall_building=False),
+}
 ROWS_PER_CELL = {"train": (760, 40), "val": (50, 50), "test": (150, 150)}
 """For the usual pairing of building and skin tone, and for the other one."""
 
 
-def draw_examples(seed: int) -> Examples:
+def draw_examples(
+    seed: int,
+    buildings: Mapping[str, Callable[[scenes.Scene, random.Random], scenes.Scene]],
+    rows_per_cell: Mapping[str, tuple[int, int]],
+    size: int,
+) -> Examples:
+    """`buildings` has two classes, each with the change that gives a scene one. The first usually has light skin."""
     rng, rows = random.Random(seed), []
-    for split, (usual, unusual) in ROWS_PER_CELL.items():
-        for building, skin in product(_USUAL, _SKIN_TONES):
-            for _ in range(usual if _USUAL[building] == skin else unusual):
+    usual_skin = dict(zip(buildings, _SKIN_TONES, strict=True))
+    for split, (usual, unusual) in rows_per_cell.items():
+        for building, skin in product(buildings, _SKIN_TONES):
+            for _ in range(usual if usual_skin[building] == skin else unusual):
                 person = replace(scenes.sample_person(rng, None), race=_SKIN_TONES[skin])
-                scene = replace(scenes.sample_scene(rng, person), tall_building=building == "tall")
-                image, mask = scenes.draw(scene, SIZE)
+                image, mask = scenes.draw(buildings[building](scenes.sample_scene(rng, person), rng), size)
                 rows.append({"image": image, "mask": mask, "building": building, "skin": skin, "split": split})
     return from_dataset(rows, label="building", group="skin", mask="mask", split="split")
 
@@ -108,7 +118,7 @@ def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
 def make_demo(folder: Path, seed: int = 0) -> Audit:
     """Write the report, two pictures and the fixed model."""
     settings = TrainSettings(tune="all", learning_rate=1e-3, steps=FAIR_STEPS, batch_size=32, seed=seed)
-    examples = draw_examples(seed)
+    examples = draw_examples(seed, _HEIGHTS, ROWS_PER_CELL, SIZE)
     trained = train(train_plainly(examples, seed), examples, settings)
     report = trained.audit()
     save(trained.model, folder / "demo-model", results=report.results, overwrite=True)

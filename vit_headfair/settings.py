@@ -44,6 +44,8 @@ class TrainSettings:
     """Ablation: fix the bias at -λ·B. Default: learned for each head, or 0.7 for the paper's method."""
     balance: bool = True
     """Ablation: weigh label × group cells equally (gated)."""
+    refit: bool = True
+    """Ablation: end by refitting the last layer for the worst cell, on the validation rows too (gated)."""
 
     score: Literal["mass", "kl"] = "mass"
     """The paper's head score B: Eq. 1 (mass) or Eq. 4 (kl)."""

@@ -10,12 +10,11 @@ import numpy as np
 import torch
 from accelerate import Accelerator
 from safetensors import SafetensorError, safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
 from .errors import UserError
-from .files import atomic_file
+from .tensors import write_tensors
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -114,9 +113,8 @@ class _Progress:
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items() if torch.is_tensor(value)}
         scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
-        with atomic_file(path) as draft:
-            copies = {name: value.detach().cpu().contiguous().clone() for name, value in tensors.items()}
-            save_file(copies, draft, metadata={"step": str(step), "scaler": json.dumps(scaler)})
+        copies = {name: value.clone() for name, value in tensors.items()}  # safetensors refuses shared memory
+        write_tensors(path, copies, {"step": str(step), "scaler": json.dumps(scaler)})
 
     def load(self, path: Path) -> int:
         parts: dict[str, dict[str, Tensor]] = {"model": {}, "state": {}, "optimizer": {}}

@@ -14,7 +14,7 @@ from tests.headfair.world import examples, rows, shortcut_model, stirred, tiny
 from vit_headfair.auditing.metrics import measure
 from vit_headfair.data.batches import Preprocessor
 from vit_headfair.data.examples import Grouping
-from vit_headfair.training.sampling import weighted_loss
+from vit_headfair.fitting.sampling import weighted_loss
 
 
 def measured(scores, labels, groups, names="abc", seed=0):

@@ -11,6 +11,7 @@ from transformers import AutoModelForImageClassification
 
 import vit_headfair
 from efa_diffusers._shared.errors import UserError
+from tests.full_disk import disk_full_after
 from tests.headfair.world import examples, images, left_half, stirred, tiny
 from tests.loopback_hub import loopback_hub
 from vit_headfair.model.pruning import keep_channels
@@ -132,13 +133,9 @@ def test_a_cut_config_and_a_mistyped_name_are_explained(folder):
         vit_headfair.load(folder / "absent")
 
 
-def test_a_failed_save_loses_nothing(model, folder, monkeypatch):
+def test_a_failed_save_loses_nothing(model, folder):
     def contents():
         return {path.name: path.read_bytes() for path in folder.iterdir()}
-
-    def full_disk(weights, path, metadata):
-        path.write_bytes(b"half")
-        raise OSError("No space left on device")
 
     saved, changed = contents(), tiny()
     with pytest.raises(UserError, match="already exists"):
@@ -146,7 +143,6 @@ def test_a_failed_save_loses_nothing(model, folder, monkeypatch):
     changed.head = torch.nn.Sequential(torch.nn.Linear(32, 2))
     with pytest.raises(UserError, match="could not rebuild"):
         vit_headfair.save(changed, folder, overwrite=True)
-    monkeypatch.setattr("vit_headfair.model.checkpoint.save_file", full_disk)
-    with pytest.raises(OSError, match="No space"):
+    with pytest.raises(OSError, match="File too large"), disk_full_after(10_000):
         vit_headfair.save(tiny(), folder, overwrite=True)
     assert contents() == saved

@@ -1,4 +1,5 @@
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,12 +15,14 @@ from efa_diffusers._shared.errors import UserError
 from tests.headfair.world import examples, images, rows, shortcut_model, stirred, tiny
 from vit_headfair import TrainSettings
 from vit_headfair.data.batches import Preprocessor
+from vit_headfair.fitting.loop import Loop
+from vit_headfair.fitting.region_fit import fit_region_predictor
+from vit_headfair.fitting.sampling import Sampler, balanced_weights
 from vit_headfair.model.cost import count_heads
 from vit_headfair.training import gated
-from vit_headfair.training.loop import Loop
-from vit_headfair.training.region_fit import fit_region_predictor
+from vit_headfair.training.classifier import Features, final_classifier
+from vit_headfair.training.offsets import worst_cell_offsets
 from vit_headfair.training.run import Run
-from vit_headfair.training.sampling import Sampler, balanced_weights
 from vit_headfair.training.selection import Candidate, Score, is_acceptable
 from vit_headfair.training.shrinking import Saliency, channel_gates, shrink, strongest
 
@@ -52,7 +55,7 @@ def test_the_default_method_fixes_the_worst_group_with_fewer_heads(tune):
 
 def test_a_ruined_run_hands_back_a_model_no_worse_than_its_start():
     good = train(prune=False).model
-    trained = train(good, tune="all", learning_rate=1.0)
+    trained = train(good, tune="all", learning_rate=1.0, refit=False)
     assert (
         min(candidate.score for candidate in trained.history).worst
         < trained.history[0].score.worst
@@ -63,10 +66,11 @@ def test_a_ruined_run_hands_back_a_model_no_worse_than_its_start():
 
 
 def test_selection_allows_chance_but_never_less_than_the_start():
-    def candidate(worst, cost=0.8):
-        return Candidate("", 1, cost, Score(worst, 0.95, 0.03))
+    def candidate(worst, cost=0.8, mean=0.95):
+        return Candidate("", 1, cost, Score(worst, mean, 0.03, 0.01))
 
     assert is_acceptable(candidate(0.88), [candidate(0.5, 1), candidate(0.9, 1)])
+    assert not is_acceptable(candidate(0.88, mean=0.93), [candidate(0.5, 1), candidate(0.9, 1)])
     assert not is_acceptable(candidate(0.86), [candidate(0.5, 1), candidate(0.9, 1)])
     assert not is_acceptable(candidate(0.88), [candidate(0.89, 1), candidate(0.9, 1)])
 
@@ -77,6 +81,28 @@ def test_small_validation_cells_are_judged_together():
     data = data.take(np.concatenate([np.flatnonzero(data.cells == cell)[:size] for cell, size in sizes.items()]))
     by_hue = torch.eye(2)[1 - data.groups.codes]
     assert Score.of(by_hue, data).worst == 0
+
+
+def test_offsets_rescue_a_class_that_lies_between_two_others():
+    labels = np.arange(600) % 3
+    position = torch.tensor(labels + np.random.default_rng(0).normal(0, 0.6, 600)).float()
+    logits = -(position[:, None] - torch.arange(3)).square()
+    data = SimpleNamespace(labels=labels, cells=labels)
+
+    def worst(logits):
+        return (np.bincount(labels, logits.argmax(1).numpy() == labels) / 200).min()
+
+    assert worst(logits + worst_cell_offsets(logits, data)[0]) > worst(logits) + 0.05
+
+
+@pytest.mark.parametrize("has_test_rows", [True, False])
+def test_validation_rows_are_learned_from_only_if_test_rows_remain_and_never_score_their_own_fit(has_test_rows):
+    data = examples()
+    data = data.take(data.splits != "test")
+    noise = Features(data, torch.randn(len(data), 400, generator=torch.Generator().manual_seed(0)).double())
+    classifier, logits = final_classifier(noise, learn_from_validation=has_test_rows)
+    assert Score.of(logits, data.split("val")).mean < 0.72
+    assert (noise.split("val").score(classifier).mean > 0.85) == has_test_rows
 
 
 def test_test_rows_steer_nothing():

@@ -11,12 +11,12 @@ from torch import Tensor, nn
 from ..data.batches import Preprocessor
 from ..data.examples import Examples
 from ..data.values import MISSING
+from ..fitting.loop import Loop
+from ..fitting.region_fit import fit_region_predictor, reset_region_predictor
+from ..fitting.sampling import balanced_weights, weighted_loss
 from ..model.blocks import watch_attention
 from ..model.vit import HeadFairViT, wrap
 from ..scoring import mass_score, scored_region
-from ..training.loop import Loop
-from ..training.region_fit import fit_region_predictor, reset_region_predictor
-from ..training.sampling import balanced_weights, weighted_loss
 
 _BATCH_SIZE = 16
 

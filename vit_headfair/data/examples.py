@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from PIL import Image
@@ -70,8 +70,21 @@ class Examples:
             source_rows=self.source_rows[rows],
         )
 
+    def joined(self, other: Self) -> Self:
+        """These rows and then the other's. Both must have been taken from the same data."""
+        columns = ("labels", "splits", "files", "fingerprints", "has_region", "source_rows")
+        joined: dict[str, Any] = {name: np.append(getattr(self, name), getattr(other, name)) for name in columns}
+        groupings = {
+            name: Grouping(np.append(codes, other.groupings[name].codes), names)
+            for name, (codes, names) in self.groupings.items()
+        }
+        return replace(self, groupings=groupings, **joined)
+
+    def in_split(self, name: str) -> np.ndarray:
+        return np.full(len(self), self.splits == name)
+
     def split(self, name: str) -> Self:
-        return self.take(np.flatnonzero(self.splits == name))
+        return self.take(self.in_split(name))
 
     def at_most(self, count: int, seed: int = 0) -> np.ndarray:
         """The indices of up to `count` rows, taken from all cells in turn, so that small cells are kept whole."""

@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -10,8 +9,6 @@ from typing import Any
 import pandas as pd
 import timm
 from huggingface_hub import ModelCardData
-from safetensors import SafetensorError
-from safetensors.torch import save_file
 from timm.models._hub import save_config_for_hf
 from torch import nn
 
@@ -20,6 +17,7 @@ from efa_diffusers._shared.files import atomic_files, refuse_to_replace
 from efa_diffusers._shared.hub import hub_errors, push_folder
 from efa_diffusers._shared.report import render
 from efa_diffusers._shared.tables import read_table, write_table
+from efa_diffusers._shared.tensors import write_tensors
 
 from . import folders, registry  # noqa: F401 (the registry teaches timm the names that configs hold)
 from .cost import count_heads
@@ -65,12 +63,7 @@ def save(
     split = training_split(saved)
     with atomic_files(folder) as draft:
         _write_config(saved, draft / folders.CONFIG)
-        try:
-            weights = {name: value.contiguous() for name, value in saved.state_dict().items()}
-            save_file(weights, draft / folders.WEIGHTS, metadata={"format": "pt"})
-        except SafetensorError as error:
-            raise OSError(f"Cannot write {folder / folders.WEIGHTS}: {error}") from error
-        shutil.copymode(draft / folders.CONFIG, draft / folders.WEIGHTS)  # safetensors makes it owner-only
+        write_tensors(draft / folders.WEIGHTS, saved.state_dict(), {"format": "pt"})
         (draft / CARD).write_text(_card(saved, results), encoding="utf-8")
         if len(split):
             write_table(split, draft / SPLIT)

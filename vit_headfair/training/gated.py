@@ -10,13 +10,13 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..data.batches import Batch, Preprocessor
+from ..fitting.sampling import Sampler, balanced_weights, weighted_loss
 from ..model.cost import count_heads
 from ..model.layout import layout_of
 from ..model.vit import HeadFairViT
-from .classifier import Features
+from .classifier import Features, balanced_classifier, final_classifier
 from .paper import head_scores, set_fixed_bias
 from .run import Run
-from .sampling import Sampler, balanced_weights, weighted_loss
 from .selection import Candidate, is_acceptable
 from .shrinking import Saliency, channel_gates, saliency_of, shrink
 from .tuning import tuned_weights
@@ -37,7 +37,7 @@ class Choice:
     model: HeadFairViT
 
 
-def train_gated(model: HeadFairViT, features: Features, run: Run) -> tuple[Choice, Choice]:
+def train_gated(model: HeadFairViT, features: Features | None, run: Run) -> tuple[Choice, Choice]:
     """Returns the smallest acceptable model, and the one that the last round left."""
     settings = run.settings
     weights = balanced_weights(run.training) if settings.balance else np.ones(len(run.training))
@@ -52,8 +52,10 @@ def train_gated(model: HeadFairViT, features: Features, run: Run) -> tuple[Choic
         return choice.candidate is candidate
 
     if settings.balance:
-        features.fit(model, weights, for_worst_group=True)
-        accept("balanced classifier", features.logits(model))
+        features = features or Features.of(model, run)
+        classifier = balanced_classifier(features)
+        classifier.put_in(model)
+        accept("balanced classifier", classifier(features.split("val").values))
     if settings.bias_mask and settings.fixed_lambda is not None:
         set_fixed_bias(model, head_scores(model, run), settings.fixed_lambda, settings.bias_threshold)
     saliency = _learn_gates(model, None, run, sampler, run.steps)
@@ -68,6 +70,15 @@ def train_gated(model: HeadFairViT, features: Features, run: Run) -> tuple[Choic
             saliency = _learn_gates(model, teacher, run, sampler, max(1, run.steps // 2))
             accept(f"round {number}, retrained")
     return choice, Choice(run.history[-1], model)
+
+
+def refitted(choice: Choice, run: Run) -> Choice:
+    """The model under a final classifier, unless that does clearly worse."""
+    model = copy.deepcopy(choice.model)
+    classifier, logits = final_classifier(Features.of(model, run), learn_from_validation=run.has_test_rows)
+    classifier.put_in(model)
+    candidate = run.validate("final classifier", model, logits)
+    return Choice(candidate, model) if is_acceptable(candidate, [run.history[0], choice.candidate]) else choice
 
 
 def _shares_kept(run: Run) -> list[float]:

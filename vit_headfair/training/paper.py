@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 
 from ..data.batches import Batch, Preprocessor
+from ..fitting.sampling import Sampler, weighted_loss
 from ..model.blocks import watch_attention
 from ..model.pruning import keep_heads
 from ..model.vit import HeadFairViT
 from ..scoring import SCORES, scored_region
 from .run import Run
-from .sampling import Sampler, weighted_loss
 from .tuning import tuned_weights
 
 PAPER_LAMBDA = 0.7

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch
 from ..data.examples import Examples
+from ..fitting.loop import Loop
 from ..model.cost import count_heads, multiply_adds
 from ..model.vit import HeadFairViT
 from ..prediction import over_rows
 from ..settings import TrainSettings
-from .loop import Loop
 from .selection import Candidate, Score
 
 log = logging.getLogger(__name__)
@@ -29,6 +29,8 @@ class Run:
     settings: TrainSettings
     loop: Loop
     start_cost: int
+    has_test_rows: bool = False
+    """Without them the report is on the validation rows, so nothing may be fitted to those."""
     history: list[Candidate] = field(default_factory=list)
 
     @property

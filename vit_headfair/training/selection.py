@@ -18,6 +18,7 @@ class Score:
     mean: float
     standard_error: float
     """Of `worst`. A difference below it is taken for chance."""
+    mean_standard_error: float
 
     @classmethod
     def of(cls, logits: Tensor, examples: Examples) -> Self:
@@ -29,12 +30,13 @@ class Score:
         ranked = counts >= min(MIN_CELL, counts.max())
         counts, hits = counts[ranked], hits[ranked]
         worst = (hits / counts).argmin()
-        smoothed = (hits[worst] + 1) / (counts[worst] + 2)
-        error = math.sqrt(smoothed * (1 - smoothed) / counts[worst])
-        return cls(float(hits[worst] / counts[worst]), float((hits / counts).mean()), error)
+        smoothed = (hits + 1) / (counts + 2)
+        variances = smoothed * (1 - smoothed) / counts
+        errors = math.sqrt(variances[worst]), math.sqrt(variances.sum()) / len(counts)
+        return cls(float(hits[worst] / counts[worst]), float((hits / counts).mean()), *errors)
 
     def is_close_to(self, best: "Score") -> bool:
-        return self.worst >= best.worst - best.standard_error and self.mean >= best.mean - best.standard_error
+        return self.worst >= best.worst - best.standard_error and self.mean >= best.mean - best.mean_standard_error
 
 
 @dataclass(frozen=True)

@@ -18,18 +18,18 @@ from efa_diffusers._shared.errors import UserError
 from ..data.examples import Examples
 from ..data.splits import complete_splits
 from ..data.values import MISSING, value_key
+from ..fitting.loop import Loop, wants_bf16
+from ..fitting.region_fit import fit_region_predictor, reset_region_predictor
 from ..model.checkpoint import training_split
 from ..model.cost import multiply_adds
 from ..model.pruning import require_plain_mlps
 from ..model.vit import HeadFairViT, wrap
 from ..prediction import classes_of
 from ..settings import MIN_CELL, TrainSettings
-from .classifier import Features
-from .gated import Choice, train_gated
-from .loop import Loop, wants_bf16
+from .classifier import Features, plain_classifier
+from .gated import Choice, refitted, train_gated
 from .outcome import Trained
 from .paper import train_paper
-from .region_fit import fit_region_predictor, reset_region_predictor
 from .run import Run
 
 _UNKNOWN_PAST = (
@@ -77,12 +77,22 @@ def train(
         augment=settings.augment,
         checkpoints=None if checkpoints is None else Path(checkpoints, _run_key(fair, examples, settings, accelerator)),
     )
-    run = Run(training=training, validation=validation, settings=settings, loop=loop, start_cost=multiply_adds(fair))
+    run = Run(
+        training=training,
+        validation=validation,
+        settings=settings,
+        loop=loop,
+        start_cost=multiply_adds(fair),
+        has_test_rows=bool(examples.in_split("test").any()),
+    )
 
-    features = Features(fair, run)
+    features = start_logits = None
     if not has_classifier:
-        features.fit(fair, np.ones(len(training)), for_worst_group=False)
-    run.validate("start", fair, None if has_classifier else features.logits(fair))
+        features = Features.of(fair, run)
+        plain = plain_classifier(features, np.bincount(training.cells))
+        plain.put_in(fair)
+        start_logits = plain(features.split("val").values)
+    run.validate("start", fair, start_logits)
     if needs_predictor:
         fit_region_predictor(fair, training, loop, 3 * run.steps)
     start = copy.deepcopy(fair)
@@ -99,6 +109,8 @@ def train(
             choice = last
         else:
             too_costly = last.model
+    if settings.method == "gated" and settings.balance and settings.refit:
+        choice = refitted(choice, run)
     return Trained(
         model=choice.model.requires_grad_(True),
         start=start.requires_grad_(True),

@@ -12,7 +12,7 @@ from .run import Run
 
 LORA_RANK = 8
 # Of the classifier's own size, which ranges over orders of magnitude with its penalty.
-_RELATIVE_CLASSIFIER_RATE = 0.02
+_RELATIVE_CLASSIFIER_RATE = 0.005
 
 
 @contextmanager

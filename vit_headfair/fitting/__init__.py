@@ -1,0 +1,1 @@
+"""Gradient steps over rows, which training and auditing both take."""
