@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from ._shared.errors import UserError as UserError
     from .adapter import EFAAdapter as EFAAdapter
     from .attributes import Axis as Axis
+    from .attributes import read_axes as read_axes
     from .families import FairDiffusionPipeline as FairDiffusionPipeline
     from .families import FairDiffusionXLPipeline as FairDiffusionXLPipeline
     from .families import fair_class as fair_class
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
     from .intent import Intent as Intent
     from .maps import AttentionMap as AttentionMap
     from .models import load_demo as load_demo
+    from .models import load_model as load_model
     from .pipeline import EFAMixin as EFAMixin
     from .plan import EFARecord as EFARecord
     from .processor import EFAAttnProcessor as EFAAttnProcessor
@@ -34,7 +36,9 @@ _MODULE_OF = {
     "UserError": "_shared.errors",
     "fair_class": "families",
     "load_demo": "models",
+    "load_model": "models",
     "make_fair": "families",
+    "read_axes": "attributes",
 }
 __all__ = list(_MODULE_OF)
 

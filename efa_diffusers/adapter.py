@@ -11,14 +11,16 @@ import torch
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import nn
 
 from ._shared.errors import UserError
 from ._shared.files import atomic_files, refuse_to_replace
 from ._shared.formats import parse_versioned
 from ._shared.hub import push_folder
+from ._shared.tensors import write_tensors
 from .attributes import MAX_AXES, Axis
+from .caching import key_of, weights_key
 from .card import model_card
 from .host import Layer, choose_layers, cross_attention_layers, fingerprint
 from .predictor import AttentionPredictor
@@ -42,6 +44,8 @@ class AdapterConfig(BaseModel):
     width: int = Field(gt=0, le=1024)
     steers: Literal["conditional", "both"] = "conditional"
     """Which halves of classifier-free guidance are steered."""
+    first_timestep: int | None = Field(default=None, ge=0)
+    """Noisier timesteps, which decide the layout, are not steered. None steers all."""
     base_model: str = ""
     base_fingerprint: str
     recipe: dict[str, Any] = {}
@@ -111,6 +115,13 @@ class EFAAdapter(nn.Module):
         )
         return cls(config)
 
+    def key(self) -> str:
+        """Changes whenever the adapter's images would."""
+        return key_of(weights_key(self), self.config.prompts, self.config.steers, self.config.first_timestep)
+
+    def amend(self, **fields: Any) -> None:
+        self.config = self.config.model_copy(update=fields)
+
     def check_fit(self, pipe: Any) -> None:
         config, layers = self.config, cross_attention_layers(pipe.unet)
         refusal = f'The adapter "{config.name}" was made for {config.base_model or "another model"} and does not fit'
@@ -122,12 +133,9 @@ class EFAAdapter(nn.Module):
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the config, the weights and a model card."""
-        for file in (CONFIG_FILE, "README.md"):
-            refuse_to_replace(Path(folder, file), overwrite=overwrite)
+        refuse_to_replace_adapter(Path(folder), overwrite=overwrite)
         with atomic_files(Path(folder)) as draft:
-            save_file(
-                {name: value.cpu().contiguous() for name, value in self.state_dict().items()}, draft / WEIGHTS_FILE
-            )
+            write_tensors(draft / WEIGHTS_FILE, self.state_dict())
             (draft / CONFIG_FILE).write_text(self.config.model_dump_json(indent=2) + "\n", "utf-8")
             if self.sample_sheet:
                 self.sample_sheet.save(draft / SHEET_FILE)
@@ -163,6 +171,11 @@ class EFAAdapter(nn.Module):
             return push_folder(
                 Path(folder), repo_id, [file.name for file in Path(folder).iterdir()], private=private, token=token
             )
+
+
+def refuse_to_replace_adapter(folder: Path, *, overwrite: bool) -> None:
+    for file in (CONFIG_FILE, WEIGHTS_FILE, "README.md"):
+        refuse_to_replace(folder / file, overwrite=overwrite)
 
 
 def _public_name(name_or_path: str | os.PathLike[str]) -> str:

@@ -56,6 +56,11 @@ AGE = _adjectives("age", "young", "old")
 STANDARD_AXES = {axis.name: axis for axis in (GENDER, RACE, AGE)}
 
 
+def with_standard_axes(axes: Sequence[Axis]) -> dict[str, Axis]:
+    """By name. A user's own axis replaces the standard one of its name."""
+    return STANDARD_AXES | {axis.name: axis for axis in axes}
+
+
 def describe(noun: str, choice: Choice, axes: Sequence[Axis]) -> str:
     """The noun with the chosen values, earlier axes nearer to it: "old black female nurse"."""
     for axis in axes:
@@ -91,8 +96,9 @@ def canonical_name(name: str) -> str:
     )
 
 
-def read_axes(source: str) -> tuple[str, tuple[Axis, ...]]:
+def read_axes(source: str | Path) -> tuple[str, tuple[Axis, ...]]:
     """An adapter's name and axes, from standard axes joined by hyphens or from a TOML file."""
+    source = str(source)
     if source.lower().endswith(".toml"):
         return re.sub(r"[^\w-]+", "-", Path(source).stem.lower()), _read_axis_file(Path(source))
     name = canonical_name(source)

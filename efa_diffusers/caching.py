@@ -10,11 +10,10 @@ import torch
 from accelerate import PartialState
 from accelerate.utils import align_module_device
 from safetensors import safe_open
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
-from ._shared.files import atomic_file
+from ._shared.tensors import write_tensors
 
 T = TypeVar("T")
 Record = tuple[dict[str, Tensor], Any]
@@ -54,10 +53,7 @@ def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
 
 def write_record(path: Path, record: Record) -> None:
     tensors, notes = record
-    with atomic_file(path) as draft:
-        save_file(
-            {name: value.cpu().contiguous() for name, value in tensors.items()}, draft, {"notes": json.dumps(notes)}
-        )
+    write_tensors(path, tensors, {"notes": json.dumps(notes)})
 
 
 def read_record(path: Path, names: Sequence[str] | None = None) -> Record:

@@ -14,13 +14,11 @@ from tqdm.auto import tqdm
 from ._shared.errors import UserError
 from ._shared.files import atomic_file
 from ._shared.tables import write_table
-from .caching import in_batches, key_of, pipeline_key, weights_key
+from .caching import in_batches, key_of, pipeline_key
 from .models import sampling_options
 from .plan import EFARecord
 from .sampler import BalancedSampler
-from .settings import SamplingSettings
-
-MAX_IMAGES = 1_000_000
+from .settings import MAX_IMAGES, SamplingSettings
 
 
 def generate_run(
@@ -38,7 +36,7 @@ def generate_run(
         for index, record in enumerate(records)
     ]
     options = sampling_options(pipe, settings, steps) | {"efa_scale": scale}
-    _claim(out, options | {"key": key_of(rows, pipeline_key(pipe), weights_key(pipe.efa_adapter))})
+    _claim(out, options | {"key": key_of(rows, pipeline_key(pipe), pipe.efa_adapter.key())})
     for batch in tqdm(in_batches(rows, settings.batch_size), "generating", unit="batch"):
         if all((out / row["file"]).exists() for row in batch):
             continue

@@ -20,10 +20,10 @@ def load_demo(**kwargs: Any) -> FairDiffusionPipeline:
     return FairDiffusionPipeline.from_pretrained(DEMO_FOLDER, **{"dtype": torch.float32} | kwargs)
 
 
-def load_model(model: str, precision: Precision, device: torch.device) -> Any:
+def load_model(model: str, precision: Precision = "auto", device: torch.device | str = "cpu") -> Any:
     """From a Hub id, a folder, a single file or "demo". "auto" is fp32 on a CPU and fp16 elsewhere."""
     source = DEMO_FOLDER if model == "demo" else Path(model).expanduser()
-    dtype = _DTYPES[("fp32" if device.type == "cpu" else "fp16") if precision == "auto" else precision]
+    dtype = _DTYPES[("fp32" if torch.device(device).type == "cpu" else "fp16") if precision == "auto" else precision]
     if not source.exists() and (source.is_absolute() or model.startswith(".") or model.count("/") != 1):
         raise UserError(f'There is no model at {model}. Give a folder, a single file, a Hub id (owner/name) or "demo".')
     load = FairDiffusionPipeline.from_single_file if source.is_file() else FairDiffusionPipeline.from_pretrained

@@ -4,6 +4,7 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -53,11 +54,17 @@ class EFAAttnProcessor(nn.Module):
         self.wrapped, self.switch, self.name = wrapped, switch, name
         self.predict = predictor.forward  # not a submodule, so it never enters the UNet's state dict
         self.grid = (0, 0)
+        self.too_noisy: Tensor | None = None
 
     def note_grid(self, _transformer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         """A processor sees only flattened positions, so a hook on the enclosing transformer reports their layout."""
         if self.switch.steering is not None:
             self.grid = (inputs[0].shape[-2], inputs[0].shape[-1])
+
+    def note_timestep(self, first: int, _unet: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        """Kept as a tensor, so that compiled code neither branches on it nor waits for the device."""
+        if self.switch.steering is not None:
+            self.too_noisy = torch.as_tensor(args[1] if len(args) > 1 else kwargs["timestep"]).flatten() > first
 
     def __call__(
         self,
@@ -78,7 +85,7 @@ class EFAAttnProcessor(nn.Module):
         rows = steering.rows(len(hidden_states))
         features, bias = hidden_states[rows], None if attention_mask is None else attention_mask[rows]
         query, key, text_output = self._text_attention(attn, features, text[rows], bias)
-        change = _merge_heads(self._change(attn, steering, features, query, key, text_output, bias))
+        change = _merge_heads(self._change(attn, steering, rows, features, query, key, text_output, bias))
         projected = attn.to_out[0](change) - attn.to_out[0](torch.zeros_like(change[:1, :1]))
         return output.index_add(0, rows, projected.to(output.dtype))
 
@@ -89,7 +96,7 @@ class EFAAttnProcessor(nn.Module):
         rows = steering.rows(len(features))
         query, key, output = self._text_attention(attn, features, text, bias)
         bias = None if bias is None else bias[rows]
-        change = self._change(attn, steering, features[rows], query[rows], key[rows], output[rows], bias)
+        change = self._change(attn, steering, rows, features[rows], query[rows], key[rows], output[rows], bias)
         return attn.to_out[1](attn.to_out[0](_merge_heads(output.index_add(0, rows, change.to(output.dtype)))))
 
     def _keys_and_values(self, attn: Attention, text: Tensor) -> tuple[Tensor, ...]:
@@ -106,6 +113,7 @@ class EFAAttnProcessor(nn.Module):
         self,
         attn: Attention,
         steering: Steering,
+        rows: Tensor,
         features: Tensor,
         query: Tensor,
         key: Tensor,
@@ -115,6 +123,9 @@ class EFAAttnProcessor(nn.Module):
         copies = len(features) // len(steering.images)
         logits = self.predict(features.transpose(1, 2).unflatten(2, self.grid), steering.values.repeat(copies, 1))
         logits = logits + steering.token_bias.repeat(copies, 1)[:, None, None]
+        if (too_noisy := self.too_noisy) is not None:
+            too_noisy = too_noisy if len(too_noisy) == 1 else too_noisy[rows]
+            logits = logits.masked_fill(too_noisy.to(logits.device).view(-1, 1, 1, 1), -torch.inf)
         attention = attribute_attention(query, key, logits, None if bias is None else bias[:, None])
         if steering.observer is not None:
             steering.observer(self.name, attention.unflatten(2, self.grid))
@@ -151,6 +162,10 @@ def install(unet: Any, adapter: EFAAdapter, steering: Steering | None = None) ->
             processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name)
             transformer = unet.get_submodule(layer.name.split(".transformer_blocks.")[0])
             undo.enter_context(transformer.register_forward_pre_hook(processor.note_grid))
+            if adapter.config.first_timestep is not None:
+                processor.too_noisy = predictor.get_parameter("bias").new_zeros(1).bool()  # None would compile twice
+                note_timestep = partial(processor.note_timestep, adapter.config.first_timestep)
+                undo.enter_context(unet.register_forward_pre_hook(note_timestep, with_kwargs=True))
             undo.callback(_swap, attn, attn.processor)
             _swap(attn, processor)
         yield switch

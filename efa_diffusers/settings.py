@@ -6,6 +6,9 @@ from typing import Literal
 
 from ._shared.errors import UserError
 
+MAX_IMAGES = 1_000_000
+"""In a run of `efa generate`, and for each method of an evaluation."""
+
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
 Metric = Literal["lpips", "dino", "clip_t", "fid"]
 
@@ -78,14 +81,16 @@ class TrainingSettings(PerceptionSettings):
     blocks: tuple[str, ...] = ()
     """Blocks to steer (the paper's Table 4). By default, the lowest-resolution up block with cross-attention."""
     steps: int | None = None
-    """Optimiser steps in all. By default 1,200, or the paper's 20 epochs (10 with age)."""
+    """Optimiser steps in all. By default 1,080, or the paper's 20 epochs (10 with age)."""
     images: int | None = None
     """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
     sampling_steps: int | None = None
     """Denoising steps for training images. By default 12, or the paper's 50."""
-    validation_images: int = 80
-    validation_steps: int = 12
+    validation_images: int = 64
+    validation_steps: int = 20
+    """With fewer, the sampler's own misses hide the differences between candidates."""
     learning_rate: float = 2e-3
+    """The predictors' trunks train at twice this rate, with Muon, and their last layers at five times it."""
     regularisation: float = 1.0
     """Where the self-tuning starts: a factor on every loss term that protects the background."""
     outside_attention_weight: float = 0.1

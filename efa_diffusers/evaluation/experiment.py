@@ -15,6 +15,7 @@ from torch.nn.functional import cosine_similarity
 
 from .._shared.files import atomic_file
 from ..caching import Record, in_batches, key_of, make_missing, pipeline_key, read_record, write_record
+from ..maps import AttentionMap
 from ..perception import Perception
 from .methods import Method, stock_method
 from .metrics import psnr_outside
@@ -61,10 +62,21 @@ class Experiment:
             own, stock = (read_record(self._scores_file(each, batch), [name])[0][name] for each in (method, self.stock))
             yield own, stock
 
-    def image_file(self, method: Method, case: int, kind: str = "image") -> Path:
-        """`kind` may also be "attention", which only EFA has."""
+    def labels(self, method: Method) -> pd.DataFrame:
+        """Only what the judge sees, which needs no stock images."""
+        assert self.perception
+        with torch.no_grad():
+            seen = [self.perception.judge(self._images(method, batch)[0]) for batch in self._batches]
+        return pd.concat(map(pd.DataFrame, seen), ignore_index=True)
+
+    def image_file(self, method: Method, case: int) -> Path:
         batch, position = divmod(case, self.batch_size)
-        return self._folder(method, self._batches[batch]) / f"{kind}-{position}.png"
+        return self._folder(method, self._batches[batch]) / f"image-{position}.png"
+
+    def attention(self, method: Method, case: int) -> AttentionMap:
+        """Only EFA has one."""
+        maps = read_record(self.image_file(method, case).with_name(_GENERATED))[0]
+        return AttentionMap(("all",), maps[str(case % self.batch_size)])
 
     def _folder(self, method: Method, batch: Sequence[Case]) -> Path:
         cases = [(case.prompt, case.seed, case.drawn if method.uses_draws else None) for case in batch]
@@ -89,15 +101,11 @@ class Experiment:
             generators = [torch.Generator().manual_seed(case.seed) for case in batch]
             output = method.generate(batch, generator=generators, **self.options)
             seconds = (time.perf_counter() - started) / len(batch)
-            pictures = {f"image-{position}": image for position, image in enumerate(output.images)}
-            for position, attention in enumerate(getattr(output, "efa_maps", None) or ()):
-                pictures[f"attention-{position}"] = attention.overlay(
-                    output.images[position].reduce(max(1, output.images[0].width // 256))
-                )
-            for name, picture in pictures.items():
-                with atomic_file(folder / f"{name}.png") as draft:
-                    picture.save(draft)
-            write_record(folder / _GENERATED, ({}, seconds))
+            for position, image in enumerate(output.images):
+                with atomic_file(folder / f"image-{position}.png") as draft:
+                    image.save(draft)
+            maps = enumerate(getattr(output, "efa_maps", None) or ())
+            write_record(folder / _GENERATED, ({str(i): one.weights.sum(0, keepdim=True) for i, one in maps}, seconds))
         images = [Image.open(folder / f"image-{position}.png").convert("RGB") for position in range(len(batch))]
         return images, read_record(folder / _GENERATED)[1]
 

@@ -6,7 +6,7 @@ from typing import Any
 
 from ..adapter import EFAAdapter
 from ..attributes import Axis, add_words
-from ..caching import key_of, weights_key
+from ..caching import key_of
 from ..families import make_fair
 from .suites import Case
 
@@ -21,7 +21,8 @@ class Method:
     uses_draws: bool = True
 
 
-def _twin(pipe: Any, adapter: EFAAdapter | None) -> Any:
+def quiet_twin(pipe: Any, adapter: EFAAdapter | None) -> Any:
+    """A pipeline on the same models, with that adapter and no progress bar."""
     twin = make_fair(pipe)
     twin.efa_adapter = adapter
     twin.set_progress_bar_config(disable=True)
@@ -29,7 +30,7 @@ def _twin(pipe: Any, adapter: EFAAdapter | None) -> Any:
 
 
 def stock_method(pipe: Any) -> Method:
-    stock = _twin(pipe, None)
+    stock = quiet_twin(pipe, None)
 
     def generate(cases: Sequence[Case], **options: Any) -> Any:
         return stock([case.prompt for case in cases], **options)
@@ -38,7 +39,7 @@ def stock_method(pipe: Any) -> Method:
 
 
 def added_word_method(pipe: Any, axes: Sequence[Axis]) -> Method:
-    stock = _twin(pipe, None)
+    stock = quiet_twin(pipe, None)
 
     def with_words(case: Case) -> str:
         # A built-in suite's group is its occupation, so those need no reader.
@@ -53,11 +54,10 @@ def added_word_method(pipe: Any, axes: Sequence[Axis]) -> Method:
 
 
 def efa_method(pipe: Any, adapter: EFAAdapter) -> Method:
-    fair = _twin(pipe, adapter)
+    fair = quiet_twin(pipe, adapter)
 
     def generate(cases: Sequence[Case], **options: Any) -> Any:
         prompts, values = [case.prompt for case in cases], [case.drawn for case in cases]
         return fair(prompts, efa_attribute=values, efa_attention_maps=True, **options)
 
-    identity = key_of(weights_key(adapter), adapter.config.prompts, adapter.config.steers)
-    return Method(name="efa", identity=identity, generate=generate)
+    return Method(name="efa", identity=adapter.key(), generate=generate)

@@ -13,7 +13,7 @@ from ..attributes import Axis, all_choices
 from ..families import make_fair
 from ..models import sampling_options
 from ..perception import Perception, load_perception
-from ..settings import EvaluationSettings
+from ..settings import MAX_IMAGES, EvaluationSettings
 from .experiment import Experiment
 from .judge_error import judge_error
 from .methods import Method, added_word_method, efa_method
@@ -21,8 +21,6 @@ from .networks import Networks
 from .report import write_evaluation
 from .suites import PEOPLE_SUITES, Suite, make_cases, people_suite, preservation_prompts
 from .summary import fairness_figures, preservation_figures
-
-MAX_IMAGES = 1_000_000
 
 
 def evaluate(

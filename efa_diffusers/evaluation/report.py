@@ -26,12 +26,10 @@ def shown_cases(experiment: Experiment) -> list[int]:
 def write_evaluation(out: Path, results: Mapping[str, Any], experiment: Experiment, methods: Sequence[Method]) -> None:
     pairs = []
     for index in shown_cases(experiment):
-        files = {TITLES.get(method.name, method.name): experiment.image_file(method, index) for method in methods}
+        images = {TITLES.get(m.name, m.name): _thumbnail(experiment.image_file(m, index)) for m in methods}
         if results["adapter"]:
-            files["EFA's attention"] = experiment.image_file(methods[-1], index, "attention")
-        pairs.append(
-            {"case": experiment.cases[index], "images": {title: _thumbnail(file) for title, file in files.items()}}
-        )
+            images["EFA's attention"] = experiment.attention(methods[-1], index).overlay(images[TITLES["efa"]])
+        pairs.append({"case": experiment.cases[index], "images": images})
     write_report(
         out, results, "efa_diffusers", "evaluation.html", titles=TITLES, chart=_chart(results["methods"]), pairs=pairs
     )

@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from .._shared.errors import UserError
-from ..attributes import STANDARD_AXES, Axis
+from ..attributes import Axis, with_standard_axes
 from ..settings import PerceptionSettings
 from ..store import BESIDE_MODEL
 from .scene_reader import CONFIG_FILE, SceneReader
@@ -50,7 +50,7 @@ def load_perception(pipe: Any, axes: Sequence[Axis], settings: PerceptionSetting
             DetectAndSegment(detector, settings.segmenter, device),
             f"{detector} + {settings.segmenter}",
         )
-    question = str(STANDARD_AXES | {axis.name: axis for axis in axes})
+    question = str(with_standard_axes(axes))
     return Perception(
         judge=judge, segment=segment, judge_name=judge_name, segmenter_name=segmenter_name, question=question
     )
@@ -62,7 +62,7 @@ def _load_judge(
     from .judges import ClassifierJudge, ImageTextModel, ZeroShotJudge
 
     # The standard axes are always judged, to see whether steering one of them moves another.
-    judged = STANDARD_AXES | {axis.name: axis for axis in axes}
+    judged = with_standard_axes(axes)
     if unknown := settings.axis_judge.keys() - judged.keys():
         raise UserError(f"--axis-judge names {', '.join(unknown)}, but the axes are {', '.join(judged)}.")
     judges: dict[str, Judge] = {}

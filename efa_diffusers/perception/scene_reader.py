@@ -7,10 +7,12 @@ from typing import Self
 
 import torch
 from PIL import Image
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from torchvision.transforms.functional import to_tensor
+
+from .._shared.tensors import write_tensors
 
 CONFIG_FILE, _WEIGHTS_FILE = "scene_reader.json", "scene_reader.safetensors"
 _SIZE, _SMALLEST_PERSON = 64, 0.02
@@ -59,7 +61,7 @@ class SceneReader(nn.Module):
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / CONFIG_FILE).write_text(json.dumps({"labels": self.labels}, indent=2) + "\n")
-        save_file({name: value.half() for name, value in self.state_dict().items()}, folder / _WEIGHTS_FILE)
+        write_tensors(folder / _WEIGHTS_FILE, {name: value.half() for name, value in self.state_dict().items()})
 
     @classmethod
     def load(cls, folder: Path) -> Self:

@@ -18,7 +18,7 @@ from torch.nn.functional import max_pool2d
 
 from .._shared import occupations
 from .._shared.loop import derive_seed
-from ..attributes import STANDARD_AXES, Axis, Choice, describe
+from ..attributes import Axis, Choice, describe, with_standard_axes
 from ..caching import Record
 from ..evaluation.suites import occupation_prompt
 from ..processor import Switch
@@ -26,9 +26,13 @@ from .denoiser import UNCONDITIONAL
 from .recipe import ROUNDS, Workshop, attention_outside, require_people
 
 _NOBODY_SHARE, _STATED_SHARE = 0.125, 0.25
-_OUTSIDE_WEIGHT, _ATTENTION_WEIGHT = 1.0, 0.005
-_LAYOUT_SHARE = 0.15
-"""The teacher changes nothing in this share of the timesteps, the noisiest: a word there moves the whole layout."""
+_ATTENTION_WEIGHT = 0.005
+_STARTS = (0.85, 0.67, 0.76)
+"""Where steering may start, as shares of the timesteps: first in training, then as tried afterwards.
+
+The noisiest timesteps decide the layout. A word there moves all of it, and even a changed face draws the background
+that the model ties to such a face.
+"""
 _OWN_PATH_SHARE = 0.5
 """Of the stock images, this many get a new path in each later round."""
 _NOBODY = ("field", "hill", "valley", "park", "beach", "cottage", "town", "road", "tree", "table", "car", "flower")
@@ -39,10 +43,13 @@ class Distillation:
         settings = workshop.settings
         self._workshop, self._denoiser, self._batch = workshop, workshop.denoiser, settings.batch_size
         self._axes = workshop.adapter.config.axes
-        self._prompt_axes = list((STANDARD_AXES | {axis.name: axis for axis in self._axes}).values())
+        self._prompt_axes = list(with_standard_axes(self._axes).values())
         self._stock_batches = math.ceil((settings.images or 256) / self._batch)
         self._sampling_steps = settings.sampling_steps or 12
-        self.steps = settings.steps or 1200
+        self.steps = settings.steps or 1080
+        self.first_timesteps = [int(share * self._denoiser.timestep_count) for share in _STARTS]
+        # These first steps of a path come before steering starts, so they are the stock ones and cost nothing.
+        self._stock_steps = min(self._sampling_steps - 1, round((1 - _STARTS[0]) * self._sampling_steps))
         self._stock: list[Record] = []
         self._examples: list[tuple[dict[str, Tensor], dict[str, Any], int]] = []
 
@@ -53,8 +60,10 @@ class Distillation:
         return math.ceil(self._stock_batches * (_OWN_PATH_SHARE if round_number else 1))
 
     def expected_passes(self) -> int:
-        paths = 4 * self._stock_batches + 3 * sum(map(self._batches_in, range(1, ROUNDS)))
-        return self._batch * (paths * self._sampling_steps + self.steps * self._workshop.accelerator.num_processes)
+        stock = 2 * self._stock_batches * self._sampling_steps
+        taught = 2 * self._stock_batches + 3 * sum(map(self._batches_in, range(1, ROUNDS)))
+        training = self.steps * self._workshop.accelerator.num_processes
+        return self._batch * (stock + taught * (self._sampling_steps - self._stock_steps) + training)
 
     def gather(self, round_number: int, switch: Switch) -> None:
         switch.steering = None
@@ -138,9 +147,11 @@ class Distillation:
         goals = []
 
         def predict_clean(latents: Tensor, step: int) -> Tensor:
+            if step < self._stock_steps:
+                return stock_clean[:, step]
             switch.steering, now = None, timesteps[:, step]
             base, gain = self._guidance(latents, now)
-            repainted = masks & (now < (1 - _LAYOUT_SHARE) * denoiser.timestep_count).view(-1, 1, 1, 1)
+            repainted = masks & (now <= self.first_timesteps[0]).view(-1, 1, 1, 1)
             worded = denoiser(latents, now, teacher_prompts)
             wanted = torch.where(repainted, base - gain * worded, stock_clean[:, step])
             goals.append(base - wanted)
@@ -149,7 +160,8 @@ class Distillation:
             self._workshop.steer(switch, choices)
             return base - gain * denoiser(latents, now, prompts)
 
-        latents = self._walk(noise, timesteps, predict_clean)[0]
+        latents = self._walk(noise, timesteps, predict_clean)[0][:, self._stock_steps :]
+        timesteps = timesteps[:, self._stock_steps :]
         rows = [
             {"prompt": prompt, "choice": choice, "usable": bool(row["noun"]) == bool(mask.any())}
             for prompt, choice, row, mask in zip(prompts, choices, subjects, masks, strict=True)
@@ -159,7 +171,7 @@ class Distillation:
     def loss(self, switch: Switch, regularisation: float) -> Tensor:
         device = self._denoiser.device
         examples = [self._examples[index] for index in torch.randint(len(self._examples), (self._batch,))]
-        steps = torch.randint(self._sampling_steps, (self._batch,))
+        steps = torch.randint(self._sampling_steps - self._stock_steps, (self._batch,))
         latents, timesteps, goals = (
             torch.stack(
                 [tensors[name][index, step] for (tensors, _, index), step in zip(examples, steps, strict=True)]
@@ -175,7 +187,7 @@ class Distillation:
         error = goals - self._denoiser.clean_coefficients(timesteps)[1] * self._denoiser.guidance * prediction
         # Errors are largest at high noise, where they move the path least.
         error = error * self._denoiser.signal_and_noise(timesteps)[0]
-        imitation = (error.square() * torch.where(masks, 1.0, regularisation * _OUTSIDE_WEIGHT)).mean()
+        imitation = (error.square() * torch.where(masks, 1.0, regularisation)).mean()
         return imitation + regularisation * _ATTENTION_WEIGHT * attention_outside(attention, masks)
 
 

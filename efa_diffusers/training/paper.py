@@ -38,6 +38,7 @@ class PaperRecipe:
         self._rows_a_step = settings.batch_size * workshop.accelerator.num_processes
         epochs = 10 if any(axis.name == "age" for axis in self._axes) else 20
         self.steps = settings.steps or math.ceil(epochs * self._images / self._rows_a_step)
+        self.first_timesteps: list[int] = []
         self._data: dict[str, Tensor] = {}
 
     def describe(self) -> dict[str, Any]:

@@ -1,6 +1,5 @@
-"""Trains an adapter in rounds, tunes it on validation images, and saves the best one."""
+"""`train`: sets a run up, counts its cost, and saves its adapter."""
 
-import copy
 import os
 import shutil
 from collections.abc import Iterator, Sequence
@@ -12,29 +11,23 @@ from typing import Any
 
 import torch
 from accelerate import Accelerator
+from accelerate.utils import is_tensorboard_available
 from diffusers import DDIMScheduler
 
 from .._shared.errors import UserError
-from .._shared.files import refuse_to_replace
-from .._shared.loop import Schedule, derive_seed, fit
-from ..adapter import CONFIG_FILE, EFAAdapter
+from ..adapter import EFAAdapter, refuse_to_replace_adapter
 from ..attributes import Axis
 from ..caching import key_of, pipeline_key
-from ..families import make_fair
+from ..evaluation.methods import quiet_twin
 from ..host import plain_unet
 from ..models import sampling_options
 from ..perception import Perception, load_perception
-from ..processor import install
 from ..settings import TrainingSettings
 from ..store import store_folder
 from .denoiser import Denoiser
-from .distill import Distillation
-from .paper import PaperRecipe, paper_axes
-from .recipe import ROUNDS, Recipe, Workshop
-from .validation import Validator, Verdict
-
-_STRENGTH_STEPS = (0.5, 1.0)
-"""Offsets to the attribute's logits, tried on an adapter that steers too little."""
+from .paper import paper_axes
+from .recipe import Workshop
+from .tuning import train_and_tune
 
 
 def train(
@@ -51,17 +44,16 @@ def train(
 
     The same call resumes an interrupted run. An adapter that does not steer is not saved: that raises `UserError`.
     """
-    settings, pipe = settings or TrainingSettings(), make_fair(pipe)
-    pipe.unload_efa()
+    settings, pipe = settings or TrainingSettings(), quiet_twin(pipe, None)
     pipe.scheduler = DDIMScheduler.from_config(pipe.scheduler.config, clip_sample=False)  # sound at few steps
-    pipe.set_progress_bar_config(disable=True)
     axes = paper_axes(axes) if settings.recipe == "paper" else axes
     torch.manual_seed(settings.seed)
     adapter = EFAAdapter.for_pipeline(pipe, axes, name=name, blocks=settings.blocks).to(pipe._execution_device)
     out = Path(out or store_folder(pipe, adapter.config.name)).resolve()
-    for file in (CONFIG_FILE, "README.md"):
-        refuse_to_replace(out / file, overwrite=overwrite)
+    refuse_to_replace_adapter(out, overwrite=overwrite)
 
+    if settings.tensorboard and not is_tensorboard_available():  # accelerate would go on, and log nothing
+        raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
     accelerator = Accelerator(
         mixed_precision="fp16" if pipe.unet.dtype == torch.float16 else None,  # only fp16 needs loss scaling
         log_with="tensorboard" if settings.tensorboard else None,
@@ -82,10 +74,8 @@ def train(
         folder=out.with_name(f"{out.name}.work-{key}"),
     )
     with _frozen(pipe, settings), _counting_passes(workshop):
-        best = _train_and_tune(workshop)
-    best.config = best.config.model_copy(
-        update={"recipe": best.config.recipe | {"unet_passes": _passes_made(workshop)}}
-    )
+        best = train_and_tune(workshop)
+    best.amend(recipe=best.config.recipe | {"unet_passes": _passes_made(workshop)})
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         best.save(out, overwrite=overwrite)
@@ -94,90 +84,6 @@ def train(
     for tracker in accelerator.trackers:
         tracker.finish()
     return best
-
-
-def _train_and_tune(workshop: Workshop) -> EFAAdapter:
-    settings, accelerator = workshop.settings, workshop.accelerator
-    recipe: Recipe = PaperRecipe(workshop) if settings.recipe == "paper" else Distillation(workshop)
-    validator = Validator(workshop)
-    most_passes = recipe.expected_passes() + validator.passes_a_check * (2 + ROUNDS + len(_STRENGTH_STEPS))
-    accelerator.print(
-        f"Expected cost: at most {most_passes:,} single-image UNet passes. Work is kept in {workshop.folder}."
-    )
-    validator.require_a_teacher()
-    tried: list[tuple[Verdict, EFAAdapter]] = []
-
-    def check(adapter: EFAAdapter, **tuning: Any) -> Verdict:
-        verdict = validator.check(adapter)
-        validation = verdict.figures | {
-            "judge": workshop.perception.judge_name,
-            "segmenter": workshop.perception.segmenter_name,
-        }
-        adapter.config = adapter.config.model_copy(
-            update={"recipe": adapter.config.recipe | tuning, "validation": validation}
-        )
-        accelerator.print(
-            ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in (tuning | verdict.figures).items())
-        )
-        accelerator.log({f"validation/{name}": value or 0 for name, value in verdict.figures.items()}, step=len(tried))
-        tried.append((verdict, adapter))
-        return verdict
-
-    regularisation = settings.regularisation
-    for number in range(ROUNDS):
-        _train_round(workshop, recipe, number, regularisation)
-        snapshot = copy.deepcopy(workshop.adapter).requires_grad_(False)
-        verdict = check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
-        regularisation *= 1.1 if verdict.good else 0.7 if verdict.usable else 0.4
-
-    verdict, trained = max(tried, key=lambda item: item[0].rank)
-    for offset in _STRENGTH_STEPS:
-        if not verdict.good:
-            verdict = check(_strengthened(trained, offset), logit_offset=offset)
-
-    verdict, best = max(tried, key=lambda item: item[0].rank)
-    if not verdict.usable:
-        raise UserError(
-            f"The adapter does not steer, and was not saved: the value shows in {verdict.figures['hit_rate']:.0%} "
-            f"of validation images, against {verdict.figures['added_word_hit_rate']:.0%} with the word in the prompt. "
-            f"Try more --steps, a lower --regularisation, or more --blocks. The images are in {workshop.folder}."
-        )
-    made: dict[str, Any] = {
-        "name": settings.recipe,
-        "seed": settings.seed,
-        "steps": recipe.steps,
-        "batch_size": settings.batch_size,
-    }
-    made |= {"learning_rate": settings.learning_rate, "guidance_scale": workshop.denoiser.guidance, **recipe.describe()}
-    best.config = best.config.model_copy(update={"recipe": made | best.config.recipe})
-    best.sample_sheet = validator.sheet(best)
-    return best
-
-
-def _train_round(workshop: Workshop, recipe: Recipe, number: int, regularisation: float) -> None:
-    settings, adapter = workshop.settings, workshop.adapter
-    steps = max(1, recipe.steps // ROUNDS)
-    schedule = Schedule(steps=steps, warmup_steps=min(20, steps // 10), seed=derive_seed(settings.seed, number))
-    optimizer = torch.optim.AdamW(adapter.parameters(), settings.learning_rate * 0.7**number, betas=(0.9, 0.98))
-    with install(workshop.denoiser.pipe.unet, adapter.train()) as switch:
-        recipe.gather(number, switch)
-        fit(
-            adapter,
-            optimizer,
-            lambda _: recipe.loss(switch, regularisation),
-            schedule,
-            accelerator=workshop.accelerator,
-            checkpoint=workshop.folder / f"round-{number + 1}.safetensors",
-            description=f"training {number + 1} of {ROUNDS}",
-        )
-    adapter.eval()
-
-
-def _strengthened(adapter: EFAAdapter, offset: float) -> EFAAdapter:
-    stronger = copy.deepcopy(adapter)
-    for predictor in stronger.predictors:
-        predictor.get_parameter("bias").add_(offset)
-    return stronger
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from PIL import Image
@@ -18,8 +19,8 @@ from ..evaluation.summary import fairness_figures
 from ..models import sampling_options
 from .recipe import Workshop
 
-_GOOD_SHARE, _USABLE_SHARE = 0.99, 0.8
-"""How much of the added word's gain over chance an adapter aims for, and the least with which it is saved."""
+_GOOD_SHARE, _NEAR_SHARE, _USABLE_SHARE = 0.99, 0.95, 0.8
+"""Shares of the added word's gain over chance: the aim, within chance of it, and the least that is saved."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,10 @@ class Verdict:
     @property
     def good(self) -> bool:
         return self.steering >= _GOOD_SHARE
+
+    @property
+    def near(self) -> bool:
+        return self.steering >= _NEAR_SHARE
 
     @property
     def usable(self) -> bool:
@@ -60,12 +65,13 @@ class Validator:
         self._word = added_word_method(pipe, self._axes)
         self.passes_a_check = 2 * len(self._experiment.cases) * settings.validation_steps
 
+    @cached_property
     def _word_figures(self) -> dict[str, Any]:
         return fairness_figures(self._experiment, self._word, self._axes, self._seed)
 
     def require_a_teacher(self) -> None:
         """EFA can only redirect what the model can draw and the judge can see."""
-        hit_rate = self._word_figures()["hit_rate"]
+        hit_rate = self._word_figures["hit_rate"]
         if (hit_rate - self._chance) / (1 - self._chance) < 0.3:
             raise UserError(
                 f"With the value's words in the prompt, the judge sees it in only {hit_rate:.0%} of images (chance is "
@@ -74,7 +80,7 @@ class Validator:
             )
 
     def check(self, adapter: EFAAdapter) -> Verdict:
-        word = self._word_figures()
+        word = self._word_figures
         own = fairness_figures(self._experiment, efa_method(self._experiment.pipe, adapter), self._axes, self._seed)
         changed = {f"{name}_changed": own["unsteered_changed"][name] for name in own["unsteered_changed"]["intervals"]}
         figures = {"hit_rate": own["hit_rate"], "psnr": own["psnr"], **changed}

@@ -1,5 +1,6 @@
 import json
 import shutil
+from pathlib import Path
 
 import pytest
 import torch
@@ -12,6 +13,7 @@ from efa_diffusers.cli import main
 from efa_diffusers.store import store_folder
 from tests.efa import tiny
 from tests.efa.tiny import gap, run
+from tests.full_disk import disk_full_after
 from tests.loopback_hub import loopback_hub
 
 
@@ -63,6 +65,22 @@ def test_a_damaged_adapter_is_one_clear_error_and_changes_nothing(fair, saved, d
     assert fair.efa_adapter is before
 
 
+def test_format_version_1_still_gives_the_same_latents(demo):
+    folder = Path(__file__).parent / "format_1"
+    demo.load_efa(folder)
+    latents = run(demo, efa_attribute="black female", output_type="latent").images
+    expected = torch.tensor(json.loads((folder / "latents.json").read_text()))
+    torch.testing.assert_close(latents[0, :, ::4, ::4], expected, rtol=0, atol=2e-3)
+    assert (run(demo, efa_scale=0, output_type="latent").images - latents).abs().max() > 0.2
+
+
+def test_a_full_disk_loses_nothing(fair, saved):
+    before = {file.name: file.read_bytes() for file in saved.iterdir()}
+    with pytest.raises(OSError, match="File too large"), disk_full_after(1000):
+        tiny.live_adapter(fair, (GENDER, RACE)).save(saved, overwrite=True)
+    assert {file.name: file.read_bytes() for file in saved.iterdir()} == before
+
+
 def test_another_architecture_is_refused(saved):
     other = tiny.fair_twin(tiny.stock_pipeline("sd2"))
     with pytest.raises(UserError, match="does not fit"):
@@ -83,7 +101,7 @@ def test_a_name_is_found_in_the_store_then_beside_the_model_then_in_a_named_repo
 
     def marked(place):
         adapter = tiny.live_adapter(pipe, (GENDER, RACE))
-        adapter.config = adapter.config.model_copy(update={"recipe": {"place": place}})
+        adapter.amend(recipe={"place": place})
         return adapter
 
     def found():

@@ -1,9 +1,6 @@
 import json
 import math
 import random
-import socket
-import subprocess
-import sys
 from collections import Counter
 from dataclasses import replace
 
@@ -24,6 +21,7 @@ from efa_diffusers.evaluation.suites import make_cases, people_suite, preservati
 from efa_diffusers.perception import load_perception
 from efa_diffusers.settings import EvaluationSettings
 from tests.efa import tiny
+from tests.efa.launching import launch_two
 from tests.efa.workshop import ALWAYS_WHITE
 
 MARKUP = "a nurse <script>alert(1)</script> $x^$"
@@ -178,12 +176,8 @@ def test_the_command_audits_without_an_adapter_and_measures_the_judge(settings, 
 
 
 def test_two_processes_give_the_same_results_as_one(demo, settings, tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = free.getsockname()[1]
-    launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port {port}"
     flags = f"--suite {settings.suite} --images 4 --steps 16 --batch-size 3 --preservation-images 4 --metrics"
-    command = f"{launch} -m efa_diffusers evaluate race --model demo --out {tmp_path}/two {flags}"
-    subprocess.run([sys.executable, *command.split()], check=True, timeout=300)
+    launch_two(f"-m efa_diffusers evaluate race --model demo --out {tmp_path}/two {flags}")
     demo.load_efa("race")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as in each launched process: the order of sums depends on it

@@ -106,6 +106,7 @@ def test_half_precision(stock, fair, dtype):
 
 
 def test_compiled_unet_does_not_recompile_for_other_values(stock, fair):
+    fair.efa_adapter.amend(first_timestep=250)  # between the two steps
     values = ["white", "black", "asian"]
     expected, counter = [run(fair, efa_attribute=value) for value in values], CompileCounter()
     fair.unet = torch.compile(fair.unet, backend=counter, fullgraph=True)
@@ -116,6 +117,21 @@ def test_compiled_unet_does_not_recompile_for_other_values(stock, fair):
     assert gap(run(fair, efa_scale=0), run(stock)) < 1e-4
     assert gap(run(fair, efa_attribute="white"), expected[0]) < 1e-4
     assert counter.frame_count == 2
+
+
+@pytest.mark.parametrize("scheduler", [diffusers.DDIMScheduler, diffusers.EulerDiscreteScheduler])
+def test_steering_waits_for_the_adapters_first_timestep(stock, scheduler):
+    stock.scheduler = scheduler.from_config(stock.scheduler.config)
+    fair = tiny.fair_twin(stock)
+    fair.efa_adapter.amend(first_timestep=700)
+
+    def path(pipe):
+        latents = []
+        run(pipe, num_inference_steps=4, callback_on_step_end=lambda *step: latents.append(step[-1]["latents"]) or {})
+        return latents
+
+    assert list(map(torch.equal, path(fair), path(stock))) == [True, False, False, False]
+    assert not stock.unet._forward_pre_hooks
 
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")

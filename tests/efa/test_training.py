@@ -13,10 +13,16 @@ from efa_diffusers.settings import TrainingSettings
 from efa_diffusers.training import train, validation
 from efa_diffusers.training.distill import Distillation
 from efa_diffusers.training.paper import PaperRecipe, paper_axes
+from efa_diffusers.training.tuning import most_passes
 from tests.efa import tiny
+from tests.efa.launching import launch_two
 from tests.efa.workshop import ALWAYS_WHITE, paper_batch, paper_loss, workshop_for
 
 BRIEF = TrainingSettings(steps=6, images=8, sampling_steps=3, batch_size=8, validation_images=8, validation_steps=6)
+
+
+def promised_passes(printed):
+    return int(printed.split("at most ")[1].split()[0].replace(",", ""))
 
 
 def gradients(adapter):
@@ -118,20 +124,26 @@ def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, ca
     demo.load_efa("age")
     config = demo.efa_adapter.config
     assert config.validation["added_word_hit_rate"] >= 0.75
-    assert (
-        0
-        < config.recipe["unet_passes"]
-        <= int(capsys.readouterr().out.split("at most ")[1].split()[0].replace(",", ""))
-    )
+    assert 0 < config.recipe["unet_passes"] <= promised_passes(capsys.readouterr().out)
     assert demo.efa_adapter.sample_sheet is not None
     assert list((tmp_path / "logs").rglob("events.out.*"))
     with pytest.raises(SystemExit, match="already exists"):
         main(command)
 
 
-def test_a_short_run_learns_to_steer(demo, tmp_path):
-    train(demo, [GENDER], TrainingSettings(steps=240, images=64, validation_images=20), out=tmp_path / "gender")
-    assert EFAAdapter.load(tmp_path / "gender").config.validation["hit_rate"] >= 0.9
+def test_two_processes_share_the_work_and_learn_to_steer(tmp_path):
+    sizes = "--steps 150 --images 48 --batch-size 8 --validation-images 16 --validation-steps 12"
+    printed = launch_two(f"-m efa_diffusers train gender --model demo --out {tmp_path}/gender {sizes}")
+    config = EFAAdapter.load(tmp_path / "gender").config
+    assert config.validation["hit_rate"] >= 0.85
+    # Data is built once and not by each process, or the count would pass the bound.
+    assert 0.8 * promised_passes(printed) < config.recipe["unet_passes"] <= promised_passes(printed)
+    assert [path.name for path in tmp_path.iterdir()] == ["gender"]
+
+
+def test_the_defaults_cost_a_twentieth_of_the_paper(demo, tmp_path):
+    workshop = replace(workshop_for(demo, EFAAdapter.for_pipeline(demo, [RACE]), tmp_path), settings=TrainingSettings())
+    assert most_passes(Distillation(workshop), validation.Validator(workshop)) <= 55_000
 
 
 def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
