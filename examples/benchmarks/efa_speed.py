@@ -5,7 +5,6 @@
 Calls stop at the latents. Decoding costs both the same, so leaving it out only makes EFA's share look larger.
 """
 
-import itertools
 import statistics
 import time
 from contextlib import ExitStack
@@ -15,28 +14,10 @@ import diffusers
 import torch
 import tyro
 from full_size import full_size_pipeline
-from torch.utils.flop_counter import FlopCounterMode, sdpa_flop_count
+from operations import flops_and_peak_bytes
 
 from efa_diffusers import EFAAdapter
 from efa_diffusers.attributes import RACE
-
-
-def _attention_flops(query, key, value, *_, **__) -> int:
-    return sdpa_flop_count(query, key, value)
-
-
-def flops_and_peak_bytes(call, device: str) -> tuple[int, int]:
-    """The call's operations, and the most memory that it holds at once beyond the weights."""
-    cpu_attention = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
-    with (
-        torch.profiler.profile(profile_memory=True) as profile,
-        FlopCounterMode(display=False, custom_mapping=cpu_attention) as counter,
-    ):
-        call()
-    events = [event for event in profile.profiler.kineto_results.events() if event.name() == "[memory]"]
-    on_device = [event for event in events if event.device_type().name.lower() == torch.device(device).type]
-    sizes = (event.nbytes() for event in sorted(on_device, key=lambda event: event.start_ns()))
-    return counter.get_total_flops(), max(itertools.accumulate(sizes))
 
 
 def seconds(call, layers: list[torch.nn.Module], device: str) -> tuple[float, float]:

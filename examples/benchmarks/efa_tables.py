@@ -8,11 +8,14 @@ occupations to edit, as it needs; the other methods never see them before the te
 
 import json
 from dataclasses import dataclass, replace
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import tyro
 from accelerate import PartialState
 from concept_algebra import concept_algebra
+from markdown_tables import markdown
 from uce import fit_uce
 
 from efa_diffusers.evaluation import evaluate
@@ -30,10 +33,11 @@ class Tables(EvaluationSettings):
     out: Path
     model: str = "demo"
     precision: Precision = "auto"
-    adapters: tuple[str, ...] = ("gender", "race", "gender-race")
+    adapters: tuple[str, ...] = ("gender", "race", "gender-race", "gender-race-age")
+    suites: tuple[str, ...] = ("basic", "complex")
     images: int | None = 16
-    steps: int | None = 10
-    batch_size: int = 32
+    steps: int | None = 20
+    tuning_steps: int = 10
     tuning_images: int = 8
     """For each occupation, in each of UCE's rounds and in each comparison of settings."""
     uce_steps: tuple[float, ...] = (0.3, 0.6, 1.2)
@@ -47,19 +51,21 @@ def tuned_baselines(pipe, axes, tables: Tables):
     def experiment(suite: str, number: int, images: int = tables.tuning_images) -> Experiment:
         # These seeds are never the test's own.
         cases = make_cases(people_suite(suite), axes, images=images, balanced=True, seed=tables.seed + 1 + number)
-        options = sampling_options(pipe, tables, tables.steps)
+        options = sampling_options(pipe, tables, tables.tuning_steps)
         return Experiment(
             pipe=pipe,
             cases=cases,
             options=options,
             batch_size=tables.batch_size,
-            cache=tables.out / "images",
+            cache=tables.cache,
             perception=perception,
         )
 
-    def best(name: str, candidates: dict):
+    def best(name: str, settings: tuple, make):
+        if len(settings) == 1:
+            return settings[0]
         check = experiment("validation", tables.uce_rounds)
-        figures = {key: fairness_figures(check, method, axes, tables.seed) for key, method in candidates.items()}
+        figures = {key: fairness_figures(check, make(key), axes, tables.seed) for key in settings}
         ranks = {key: (round(one["deviation_ratio"], 3), -one["psnr"]) for key, one in figures.items()}
         print(f"{name} on validation, as (deviation ratio, -PSNR): {ranks}", flush=True)
         return min(ranks, key=ranks.get)
@@ -67,54 +73,41 @@ def tuned_baselines(pipe, axes, tables: Tables):
     def uce(suite: str, step: float):
         return fit_uce(pipe, axes, lambda number: experiment(suite, number), step=step, rounds=tables.uce_rounds)
 
-    algebras = {key: concept_algebra(pipe, axes, template=key[0], gain=key[1]) for key in tables.algebra_settings}
-    step = best("UCE", {step: uce("validation", step) for step in tables.uce_steps})
-    return [uce("basic", step), algebras[best("Concept Algebra+", algebras)]]
+    def algebra(setting: tuple[str, float]):
+        return concept_algebra(pipe, axes, template=setting[0], gain=setting[1])
 
-
-def markdown(headings: list[str], rows: list[list[str]]) -> str:
-    return "\n".join(f"| {' | '.join(row)} |" for row in [headings, ["---"] * len(headings), *rows]) + "\n"
+    step = best("UCE", tables.uce_steps, partial(uce, "validation"))
+    return [uce("basic", step), algebra(best("Concept Algebra+", tables.algebra_settings, algebra))]
 
 
 def write_tables(tables: Tables) -> str:
     def cells(figures: dict, **formats: str) -> list[str]:
         return ["–" if figures.get(name) is None else format(figures[name], spec) for name, spec in formats.items()]
 
-    bias, preservation = [], []
-    formats = {"deviation_ratio": ".3f", "hit_rate": ".1%", "psnr": ".1f", "lpips": ".4f", "dino": ".3f"}
-    for adapter in tables.adapters:
-        basic, complex_ = (
-            json.loads((tables.out / adapter / s / "results.json").read_bytes()) for s in ("basic", "complex")
-        )
-        for name, figures in basic["methods"].items():
-            both = [
-                f"{a} / {b}" if a != "–" else a
-                for a, b in zip(cells(figures, **formats), cells(complex_["methods"][name], **formats), strict=True)
-            ]
-            changed = [
-                result["methods"][name].get("unsteered_changed", {"intervals": {}}) for result in (basic, complex_)
-            ]
-            others = ", ".join(
-                f"{key} {(changed[0][key] + changed[1][key]) / 2:.1%}" for key in changed[0]["intervals"]
-            )
-            title = [adapter, TITLES.get(name, name)]
-            bias.append([*title, *both, others or "–", *cells(figures, seconds_per_image=".2f")])
-            preservation.append(
-                title + cells(basic["preservation"].get(name, {}), fid=".2f", clip_t=".2f", psnr=".1f", dino=".3f")
-            )
+    bias, preservation = {suite: [] for suite in tables.suites}, {}
+    for adapter, suite in product(tables.adapters, tables.suites):
+        results = json.loads((tables.out / adapter / suite / "results.json").read_bytes())
+        for name, figures in results["methods"].items():
+            title, changed = [adapter, TITLES.get(name, name)], figures.get("unsteered_changed", {"intervals": {}})
+            measures = cells(figures, deviation_ratio=".3f", hit_rate=".1%", psnr=".1f", lpips=".4f", dino=".3f")
+            others = ", ".join(f"{key} {changed[key]:.1%}" for key in changed["intervals"]) or "–"
+            bias[suite].append([*title, *measures, others, *cells(figures, seconds_per_image=".2f")])
+            kept = cells(results["preservation"].get(name, {}), fid=".2f", clip_t=".2f", psnr=".1f", dino=".3f")
+            preservation[adapter, name] = title + kept
     first = ["Axes", "Method", "DR ↓", "Hit rate ↑", "PSNR ↑", "LPIPS ↓", "DINO ↑", "Also changed ↓", "s/image"]
     second = ["Axes", "Method", "FID ↓", "CLIP-T ↑", "PSNR ↑", "DINO ↑"]
-    return f"Bias (basic / complex)\n\n{markdown(first, bias)}\nModel preservation\n\n{markdown(second, preservation)}"
+    parts = [f"Bias, {suite} prompts\n\n{markdown(first, rows)}" for suite, rows in bias.items()]
+    return "\n".join([*parts, f"Model preservation\n\n{markdown(second, list(preservation.values()))}"])
 
 
 def main(tables: Tables) -> None:
+    tables = replace(tables, cache=tables.cache or tables.out / "images")
     pipe = load_model(tables.model, tables.precision, PartialState().device)
     for adapter in tables.adapters:
         pipe.load_efa(adapter)
         baselines = tuned_baselines(pipe, pipe.efa_adapter.config.axes, tables)
-        for suite, preservation in (("basic", tables.preservation), ("complex", "none")):
-            settings = replace(tables, suite=suite, preservation=preservation, cache=tables.out / "images")
-            evaluate(pipe, tables.out / adapter / suite, settings, baselines=baselines)
+        for suite in tables.suites:
+            evaluate(pipe, tables.out / adapter / suite, replace(tables, suite=suite), baselines=baselines)
     text = write_tables(tables)
     (tables.out / "tables.md").write_text(text, "utf-8")
     print(text)

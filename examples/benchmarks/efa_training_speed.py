@@ -12,8 +12,8 @@ from typing import Literal
 import torch
 import tyro
 from accelerate import Accelerator
-from efa_speed import flops_and_peak_bytes
 from full_size import full_size_pipeline
+from operations import flops_and_peak_bytes
 
 from efa_diffusers import EFAAdapter
 from efa_diffusers.attributes import RACE

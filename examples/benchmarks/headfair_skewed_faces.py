@@ -18,20 +18,29 @@ from vit_headfair.data.layouts import read_listing
 USUAL_GENDER = {"White": "Male", "Black": "Female"}
 TRAINING_ROWS = {"usual": 735, "unusual": 15}
 VALIDATION_ROWS = 60
-TEST_ROWS = 250
+POOL_ROWS = {"usual": 795, "unusual": 225}
+"""Every seed draws its training and validation rows from these. All other photographs are the test rows."""
+
+
+def adults(utkface: Path) -> pd.DataFrame:
+    faces = read_listing(utkface, ["gender", "race"]).table
+    faces = faces[faces["age"].astype(int) >= 18].sort_values("file")
+    return faces.assign(file=[str(utkface.resolve() / name) for name in faces["file"]])
+
+
+def skewed_table(utkface: Path, seed: int) -> pd.DataFrame:
+    faces, parts = adults(utkface), []
+    for (gender, race), cell in faces[faces["race"].isin(USUAL_GENDER)].groupby(["gender", "race"]):
+        kind = "usual" if USUAL_GENDER[race] == gender else "unusual"
+        pool = cell.sample(POOL_ROWS[kind], random_state=0)
+        splits = np.repeat(["val", "train"], [VALIDATION_ROWS, TRAINING_ROWS[kind]])
+        parts.append(pool.sample(len(splits), random_state=seed).assign(split=splits))
+        parts.append(cell.drop(pool.index).assign(split="test"))
+    return pd.concat(parts)[["file", "gender", "race", "split"]]
 
 
 def main(utkface: Path, table: Path, /, seed: int = 0) -> None:
-    faces = read_listing(utkface, ["gender", "race"]).table
-    faces = faces[faces["race"].isin(USUAL_GENDER) & (faces["age"].astype(int) >= 18)]
-    parts = []
-    for (gender, race), cell in faces.groupby(["gender", "race"]):
-        training = TRAINING_ROWS["usual" if USUAL_GENDER[race] == gender else "unusual"]
-        splits = np.repeat(["test", "val", "train"], [TEST_ROWS, VALIDATION_ROWS, training])
-        parts.append(cell.sample(len(splits), random_state=seed).assign(split=splits))
-    task = pd.concat(parts)
-    task["file"] = [str(utkface.resolve() / name) for name in task["file"]]
-    write_table(task[["file", "gender", "race", "split"]], table)
+    write_table(skewed_table(utkface, seed), table)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ from efa_diffusers._shared import occupations
 from efa_diffusers.attributes import all_choices, describe
 from efa_diffusers.caching import key_of
 from efa_diffusers.evaluation import Method
-from efa_diffusers.evaluation.experiment import LABEL
 from efa_diffusers.evaluation.methods import stock_method
 from efa_diffusers.evaluation.suites import occupation_prompt
 
@@ -70,8 +69,7 @@ def fit_uce(pipe, axes, experiment_for, *, step: float, rounds: int) -> Method:
     targets = concepts.clone()
     for number in range(rounds):
         method, experiment = edited(pipe, solve(concepts, targets, preserved)), experiment_for(number)
-        experiment.stock = method  # only labels are wanted, so no stock images are made to compare with
-        labels = experiment.measure(method)[[LABEL + axis.name for axis in axes]]
+        labels = experiment.labels(method)[[axis.name for axis in axes]]
         seen = Counter((case.group, *row) for case, row in zip(experiment.cases, labels.to_numpy(), strict=True))
         counts = torch.tensor([[seen[job, *choice.values()] for choice in choices] for job in jobs]).double()
         shortfall = 1 / len(choices) - counts * len(jobs) / len(experiment.cases)

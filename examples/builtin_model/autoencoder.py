@@ -1,4 +1,4 @@
-"""The built-in model's autoencoder: 64×64 pictures to 16×16×4 latents."""
+"""An autoencoder from pictures to 16×16×4 latents."""
 
 import random
 from pathlib import Path
@@ -6,18 +6,18 @@ from pathlib import Path
 import torch
 from diffusers import AutoencoderKL
 from optimise import optimise
-from pictures import any_scene, render
+from pictures import Render, any_scene
 
 
-def train_autoencoder(work: Path, *, steps: int, seed: int) -> AutoencoderKL:
+def train_autoencoder(render: Render, widths: tuple[int, ...], work: Path, *, steps: int, seed: int) -> AutoencoderKL:
     torch.manual_seed(seed)
     autoencoder = AutoencoderKL(
-        block_out_channels=(16, 32, 48),
-        down_block_types=("DownEncoderBlock2D",) * 3,
-        up_block_types=("UpDecoderBlock2D",) * 3,
+        block_out_channels=widths,
+        down_block_types=("DownEncoderBlock2D",) * len(widths),
+        up_block_types=("UpDecoderBlock2D",) * len(widths),
         norm_num_groups=4,
         mid_block_add_attention=False,
-        sample_size=64,
+        sample_size=8 * 2 ** len(widths),
         force_upcast=False,
     )
 

@@ -1,16 +1,18 @@
 """Drawn scenes as tensors."""
 
 import random
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 
 import torch
+from PIL import Image
 from torchvision.transforms.functional import to_tensor
 
 from efa_diffusers._shared import occupations, scenes
 
 OCCUPATIONS = tuple(occupations.PLACE_OF)
 VALUES = {"gender": scenes.GENDERS, "race": scenes.SKIN_TONES, "age": scenes.AGES}
+Render = Callable[[Sequence[scenes.Scene]], tuple[torch.Tensor, torch.Tensor]]
 
 
 def someone(rng: random.Random, uniform_axes: Sequence[str]) -> scenes.Person:
@@ -26,6 +28,10 @@ def any_scene(rng: random.Random) -> scenes.Scene:
 
 
 def render(batch: Sequence[scenes.Scene]) -> tuple[torch.Tensor, torch.Tensor]:
+    return as_tensors(map(scenes.draw, batch))
+
+
+def as_tensors(pairs: Iterable[tuple[Image.Image, Image.Image]]) -> tuple[torch.Tensor, torch.Tensor]:
     """Pictures from -1 to 1, and masks from 0 to 1."""
-    pictures, masks = zip(*map(scenes.draw, batch), strict=True)
+    pictures, masks = zip(*pairs, strict=True)
     return torch.stack([to_tensor(p) for p in pictures]) * 2 - 1, torch.stack([to_tensor(m) for m in masks])

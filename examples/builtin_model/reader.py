@@ -1,12 +1,12 @@
-"""The built-in model's judge and segmenter. It learns from unskewed scenes, so it cannot guess from context."""
+"""A model's own judge and segmenter. It learns from unskewed scenes, so it cannot guess from context."""
 
 import random
 from pathlib import Path
 
 import torch
 from optimise import optimise
-from pictures import VALUES, any_scene, render
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from pictures import VALUES, Render, any_scene
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, interpolate
 from torchvision.transforms.functional import gaussian_blur
 
 from efa_diffusers._shared.scenes import Scene
@@ -24,21 +24,25 @@ def label_indices(batch: list[Scene]) -> dict[str, torch.Tensor]:
     return people | {"building": torch.tensor([int(scene.tall_building) for scene in batch])}
 
 
-def train_reader(work: Path, *, steps: int, seed: int) -> SceneReader:
+def train_reader(
+    render: Render, labels: dict[str, tuple[str, ...]], work: Path, *, steps: int, seed: int
+) -> SceneReader:
     torch.manual_seed(seed)
-    reader = SceneReader(LABELS)
+    reader = SceneReader(labels)
 
     def loss_at(step: int) -> torch.Tensor:
         rng = random.Random(f"reader {seed} {step}")
         batch = [any_scene(rng) for _ in range(32)]
-        pictures, masks = render(batch)
+        pictures, masks = (interpolate(layer, 64, mode="bilinear") for layer in render(batch))
         # Generated pictures are softer than drawn ones, and their colours are slightly off.
         pictures = gaussian_blur(pictures, [5, 5], rng.uniform(0.1, 1.0)).float()
         pictures = (
             pictures + 0.04 * torch.randn(32, 3, 1, 1) + 0.08 * torch.rand(32, 1, 1, 1) * torch.randn_like(pictures)
         )
         logits, mask_logits = reader(pictures)
-        labelling = sum(cross_entropy(logits[name], labels) for name, labels in label_indices(batch).items())
+        labelling = sum(
+            cross_entropy(logits[name], right) for name, right in label_indices(batch).items() if name in labels
+        )
         return labelling + 10 * binary_cross_entropy_with_logits(mask_logits.float(), masks)
 
     optimise(reader, loss_at, steps=steps, rate=4e-3, seed=seed, checkpoint=work / "reader.safetensors")

@@ -5,11 +5,20 @@ python examples/builtin_model/train.py --out efa_diffusers/demo/builtin
 
 from pathlib import Path
 
-import torch
 import tyro
 from autoencoder import train_autoencoder
-from denoiser import train_denoiser, untrained_pipeline
-from reader import train_reader
+from denoiser import save_in_half_precision, train_denoiser, untrained_pipeline
+from pictures import render
+from reader import LABELS, train_reader
+
+UNET = {
+    "block_out_channels": (48, 96, 96),
+    "layers_per_block": 1,
+    "down_block_types": ("DownBlock2D", "CrossAttnDownBlock2D", "DownBlock2D"),
+    "up_block_types": ("UpBlock2D", "CrossAttnUpBlock2D", "UpBlock2D"),
+    "attention_head_dim": 6,
+}
+NOISE = {"beta_end": 0.02, "prediction_type": "v_prediction"}
 
 
 def main(
@@ -20,12 +29,11 @@ def main(
     denoiser_steps: int = 8000,
     reader_steps: int = 1000,
 ) -> None:
-    pipe = untrained_pipeline(train_autoencoder(work, steps=autoencoder_steps, seed=seed), seed)
-    train_denoiser(pipe, work, steps=denoiser_steps, seed=seed)
-    for network in (pipe.unet, pipe.vae, pipe.text_encoder):
-        torch.nn.Module.half(network)
-    pipe.save_pretrained(out)
-    train_reader(work, steps=reader_steps, seed=seed).save(out / "efa" / "reader")
+    autoencoder = train_autoencoder(render, (16, 32, 48), work, steps=autoencoder_steps, seed=seed)
+    pipe = untrained_pipeline(autoencoder, UNET, NOISE, seed)
+    train_denoiser(pipe, render, work, steps=denoiser_steps, seed=seed)
+    save_in_half_precision(pipe, out)
+    train_reader(render, LABELS, work, steps=reader_steps, seed=seed).save(out / "efa" / "reader")
 
 
 if __name__ == "__main__":
