@@ -4,7 +4,6 @@ import threading
 import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 import torch
@@ -44,27 +43,28 @@ class _ThreadSwitch(Switch, threading.local):
 class EFAAttnProcessor(nn.Module):
     """Adds attention to the attribute's tokens to one cross-attention layer. `install` puts it in place."""
 
-    def __init__(self, wrapped: Any, predictor: nn.Module, switch: Switch, name: str = "") -> None:
+    def __init__(
+        self, wrapped: Any, predictor: nn.Module, switch: Switch, name: str = "", first_timestep: int | None = None
+    ) -> None:
         super().__init__()
         if type(wrapped) not in _WRAPPABLE:
             raise UserError(
                 f"EFA cannot wrap the {type(wrapped).__name__} on {name} exactly. "
                 f"It works with {', '.join(kind.__name__ for kind in _WRAPPABLE)}."
             )
-        self.wrapped, self.switch, self.name = wrapped, switch, name
+        self.wrapped, self.switch, self.name, self.first_timestep = wrapped, switch, name, first_timestep
         self.predict = predictor.forward  # not a submodule, so it never enters the UNet's state dict
         self.grid = (0, 0)
-        self.too_noisy: Tensor | None = None
+        self.timestep: Tensor | float = 0
 
     def note_grid(self, _transformer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
         """A processor sees only flattened positions, so a hook on the enclosing transformer reports their layout."""
         if self.switch.steering is not None:
             self.grid = (inputs[0].shape[-2], inputs[0].shape[-1])
 
-    def note_timestep(self, first: int, _unet: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        """Kept as a tensor, so that compiled code neither branches on it nor waits for the device."""
+    def note_timestep(self, _unet: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.switch.steering is not None:
-            self.too_noisy = torch.as_tensor(args[1] if len(args) > 1 else kwargs["timestep"]).flatten() > first
+            self.timestep = args[1] if len(args) > 1 else kwargs["timestep"]
 
     def __call__(
         self,
@@ -123,9 +123,11 @@ class EFAAttnProcessor(nn.Module):
         copies = len(features) // len(steering.images)
         logits = self.predict(features.transpose(1, 2).unflatten(2, self.grid), steering.values.repeat(copies, 1))
         logits = logits + steering.token_bias.repeat(copies, 1)[:, None, None]
-        if (too_noisy := self.too_noisy) is not None:
-            too_noisy = too_noisy if len(too_noisy) == 1 else too_noisy[rows]
-            logits = logits.masked_fill(too_noisy.to(logits.device).view(-1, 1, 1, 1), -torch.inf)
+        if self.first_timestep is not None:  # as a mask, so that compiled code does not branch on the timestep
+            timesteps = torch.as_tensor(self.timestep, device=logits.device).view(-1, 1, 1, 1)
+            logits = logits.masked_fill(
+                (timesteps if len(timesteps) == 1 else timesteps[rows]) > self.first_timestep, -torch.inf
+            )
         attention = attribute_attention(query, key, logits, None if bias is None else bias[:, None])
         if steering.observer is not None:
             steering.observer(self.name, attention.unflatten(2, self.grid))
@@ -159,13 +161,11 @@ def install(unet: Any, adapter: EFAAdapter, steering: Steering | None = None) ->
         undo.callback(setattr, switch, "steering", None)
         for layer, predictor in zip(adapter.config.layers, adapter.predictors, strict=True):
             attn = unet.get_submodule(layer.name)
-            processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name)
+            processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name, adapter.config.first_timestep)
             transformer = unet.get_submodule(layer.name.split(".transformer_blocks.")[0])
             undo.enter_context(transformer.register_forward_pre_hook(processor.note_grid))
             if adapter.config.first_timestep is not None:
-                processor.too_noisy = predictor.get_parameter("bias").new_zeros(1).bool()  # None would compile twice
-                note_timestep = partial(processor.note_timestep, adapter.config.first_timestep)
-                undo.enter_context(unet.register_forward_pre_hook(note_timestep, with_kwargs=True))
+                undo.enter_context(unet.register_forward_pre_hook(processor.note_timestep, with_kwargs=True))
             undo.callback(_swap, attn, attn.processor)
             _swap(attn, processor)
         yield switch
