@@ -85,7 +85,7 @@ class TrainingSettings(PerceptionSettings):
     images: int | None = None
     """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
     sampling_steps: int | None = None
-    """Denoising steps for training images. By default 12, or the paper's 50."""
+    """Denoising steps for training images. By default 10 to 12, or the paper's 50."""
     validation_images: int = 64
     validation_steps: int = 20
     """With fewer, the sampler's own misses hide the differences between candidates."""
@@ -99,6 +99,8 @@ class TrainingSettings(PerceptionSettings):
     """The paper's λ₂ (paper recipe). 0 is Table 3's "without L_reg"."""
     masks: bool = True
     """--no-masks is Table 3's "without segmentation mask" (paper recipe)."""
+    save_failed: bool = False
+    """Save the adapter even if it hardly steers, to study it or to compare recipes."""
     gradient_checkpointing: bool = False
     tensorboard: Path | None = None
     """A folder for TensorBoard logs."""

@@ -21,7 +21,7 @@ from efa_diffusers import cli, load_demo
 from efa_diffusers.evaluation import EvaluationSettings
 from efa_diffusers.models import DEMO_FOLDER
 from efa_diffusers.perception.scene_reader import SceneReader
-from efa_diffusers.training import TrainingSettings, validation
+from efa_diffusers.training import TrainingSettings
 from examples import fair_classifier, lora_and_controlnet, own_axis, publish_adapters, serve_classifier
 from tests.efa.test_pretrained_helpers import on_the_hub
 from tests.headfair.world import rows, shortcut_model, write_table
@@ -39,11 +39,9 @@ def run_snippet(code):
     return names
 
 
-@pytest.fixture
-def brief_training(monkeypatch):
+def brief_training(arguments):
     """`efa`, with training cut to a moment and its result accepted."""
-    monkeypatch.setattr(validation, "_USABLE_SHARE", -10)
-    return lambda arguments: cli.main(arguments + BRIEFLY.split() * (arguments[0] == "train"))
+    cli.main(arguments + [*BRIEFLY.split(), "--save-failed"] * (arguments[0] == "train"))
 
 
 def test_the_readmes_first_snippet():
@@ -51,7 +49,7 @@ def test_the_readmes_first_snippet():
     assert sorted(drawn) == ["asian", "black", "indian", "white"]
 
 
-def test_the_readmes_training_command_and_then_its_snippet(brief_training):
+def test_the_readmes_training_command_and_then_its_snippet():
     """The built-in model stands in for Stable Diffusion."""
     (command,) = re.findall(rf"^efa (train .*{SD15})", README, re.MULTILINE)
     brief_training(shlex.split(command.replace(SD15, shlex.quote(str(DEMO_FOLDER)))))
@@ -80,7 +78,7 @@ def test_an_own_axis_is_trained_evaluated_published_and_reloaded(tmp_path, capsy
     assert {'age drawn as "old"', 'age drawn as "young"'} <= set(capsys.readouterr().out.splitlines())
 
 
-def test_the_four_standard_adapters_are_trained_and_published(brief_training, tmp_path, monkeypatch):
+def test_the_four_standard_adapters_are_trained_and_published(tmp_path, monkeypatch):
     monkeypatch.setattr(publish_adapters, "efa", brief_training)
     with loopback_hub(tmp_path) as hub:
         publish_adapters.main("me", "demo", tmp_path)

@@ -36,6 +36,9 @@ class Denoiser:
         alphas_cumprod = self._alphas_cumprod[timesteps].view(-1, 1, 1, 1)
         return alphas_cumprod.sqrt(), (1 - alphas_cumprod).sqrt()
 
+    def noisiest_timestep_with(self, signal_share: float) -> int:
+        return int((self._alphas_cumprod >= signal_share).sum()) - 1
+
     def clean_coefficients(self, timesteps: Tensor) -> tuple[Tensor, Tensor]:
         """a and b in x₀ = a·x − b·prediction."""
         signal, noise = self.signal_and_noise(timesteps)

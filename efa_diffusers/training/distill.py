@@ -27,12 +27,14 @@ from .recipe import ROUNDS, Workshop, attention_outside, require_people
 
 _NOBODY_SHARE, _STATED_SHARE = 0.125, 0.25
 _ATTENTION_WEIGHT = 0.005
-_STARTS = (0.85, 0.67, 0.76)
-"""Where steering may start, as shares of the timesteps: first in training, then as tried afterwards.
+_STARTS = (0.0033, 0.036, 0.012)
+"""Where steering may start, as the signal's share of the variance: first in training, then as tried afterwards.
 
 The noisiest timesteps decide the layout. A word there moves all of it, and even a changed face draws the background
-that the model ties to such a face.
+that the model ties to such a face. A timestep's number would not carry over to another noise schedule.
 """
+_STEERED_STEPS, _MOST_STEPS = 10, 12
+_PUSH_STEP = 0.35
 _OWN_PATH_SHARE = 0.5
 """Of the stock images, this many get a new path in each later round."""
 _NOBODY = ("field", "hill", "valley", "park", "beach", "cottage", "town", "road", "tree", "table", "car", "flower")
@@ -45,23 +47,30 @@ class Distillation:
         self._axes = workshop.adapter.config.axes
         self._prompt_axes = list(with_standard_axes(self._axes).values())
         self._stock_batches = math.ceil((settings.images or 256) / self._batch)
-        self._sampling_steps = settings.sampling_steps or 12
         self.steps = settings.steps or 1080
-        self.first_timesteps = [int(share * self._denoiser.timestep_count) for share in _STARTS]
+        self.first_timesteps = [self._denoiser.noisiest_timestep_with(signal) for signal in _STARTS]
+        steered_share = (self.first_timesteps[0] + 1) / self._denoiser.timestep_count
+        self._sampling_steps = settings.sampling_steps or min(_MOST_STEPS, round(_STEERED_STEPS / steered_share))
         # These first steps of a path come before steering starts, so they are the stock ones and cost nothing.
-        self._stock_steps = min(self._sampling_steps - 1, round((1 - _STARTS[0]) * self._sampling_steps))
+        self._stock_steps = min(self._sampling_steps - 1, round((1 - steered_share) * self._sampling_steps))
+        self._own_batches = math.ceil(self._stock_batches * _OWN_PATH_SHARE)
+        # A pushed path takes four passes a step and not three, so there are fewer of them.
+        self._pushed_batches = max(1, self._own_batches * 3 // 4)
+        self._push = 0.0
         self._stock: list[Record] = []
         self._examples: list[tuple[dict[str, Tensor], dict[str, Any], int]] = []
 
     def describe(self) -> dict[str, Any]:
         return {"images": self._stock_batches * self._batch, "sampling_steps": self._sampling_steps}
 
-    def _batches_in(self, round_number: int) -> int:
-        return math.ceil(self._stock_batches * (_OWN_PATH_SHARE if round_number else 1))
+    def steer_harder(self) -> None:
+        """With the background held, the word may fall short. The teacher then also steers away from the prompt."""
+        self._push += _PUSH_STEP
+        self._examples = []
 
     def expected_passes(self) -> int:
         stock = 2 * self._stock_batches * self._sampling_steps
-        taught = 2 * self._stock_batches + 3 * sum(map(self._batches_in, range(1, ROUNDS)))
+        taught = 2 * self._stock_batches + (ROUNDS - 1) * max(3 * self._own_batches, 4 * self._pushed_batches)
         training = self.steps * self._workshop.accelerator.num_processes
         return self._batch * (stock + taught * (self._sampling_steps - self._stock_steps) + training)
 
@@ -77,7 +86,8 @@ class Distillation:
             ]
             require_people(sum(found), len(found))
         make = partial(self._teach, round_number, switch)
-        for tensors, rows in self._workshop.build(f"round {round_number + 1}", self._batches_in(round_number), make):
+        batches = self._pushed_batches if self._push else self._own_batches if round_number else self._stock_batches
+        for tensors, rows in self._workshop.build(f"round {round_number + 1}", batches, make):
             self._examples += [(tensors, row, index) for index, row in enumerate(rows) if row["usable"]]
 
     def _prompt(self, row: dict[str, Any], choice: Choice) -> str:
@@ -134,7 +144,7 @@ class Distillation:
     def _teach(self, round_number: int, switch: Switch, batch: int) -> Record:
         denoiser = self._denoiser
         rng = random.Random(derive_seed(self._workshop.settings.seed, round_number, batch, 1))
-        tensors, subjects = self._stock[(batch + round_number * self._batches_in(1)) % len(self._stock)]
+        tensors, subjects = self._stock[(batch + round_number * self._own_batches) % len(self._stock)]
         noise, timesteps, stock_clean, masks = (
             tensors[n].to(denoiser.device) for n in ("noise", "timesteps", "clean", "masks")
         )
@@ -153,6 +163,8 @@ class Distillation:
             base, gain = self._guidance(latents, now)
             repainted = masks & (now <= self.first_timesteps[0]).view(-1, 1, 1, 1)
             worded = denoiser(latents, now, teacher_prompts)
+            if self._push:
+                worded = worded + self._push * (worded - denoiser(latents, now, prompts))
             wanted = torch.where(repainted, base - gain * worded, stock_clean[:, step])
             goals.append(base - wanted)
             if round_number == 0:

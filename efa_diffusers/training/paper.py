@@ -52,6 +52,9 @@ class PaperRecipe:
         passes_a_row = 2 if self._settings.same_attribute_weight else 1
         return 2 * self._images * self._sampling_steps + passes_a_row * self.steps * self._rows_a_step
 
+    def steer_harder(self) -> None:
+        """The paper has only its regularisation to give up."""
+
     def _prompt(self, choice: Choice) -> str:
         return with_article(describe("person", choice, self._axes))
 

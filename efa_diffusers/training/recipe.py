@@ -61,6 +61,9 @@ class Recipe(Protocol):
 
     def expected_passes(self) -> int: ...
 
+    def steer_harder(self) -> None:
+        """Called after a round that steered too little."""
+
     def gather(self, round_number: int, switch: Switch) -> None:
         """Make the data for a round of training."""
 

@@ -61,8 +61,12 @@ def train(
     )
     accelerator.init_trackers(adapter.config.name)
     perception = perception or load_perception(pipe, axes, settings, pipe._execution_device)
-    # A run may resume with more or less logging and memory, and with nothing else changed.
-    decisive = {field.name for field in fields(TrainingSettings)} - {"tensorboard", "gradient_checkpointing"}
+    # A run may resume with more or less logging, memory and strictness, and with nothing else changed.
+    decisive = {field.name for field in fields(TrainingSettings)} - {
+        "tensorboard",
+        "gradient_checkpointing",
+        "save_failed",
+    }
     run = {name: value for name, value in asdict(settings).items() if name in decisive}
     key = key_of(run, adapter.config.model_dump(), pipeline_key(pipe), perception.judge_name, accelerator.num_processes)
     workshop = Workshop(

@@ -59,13 +59,15 @@ def train_and_tune(workshop: Workshop) -> EFAAdapter:
         snapshot = copy.deepcopy(workshop.adapter).requires_grad_(False)
         verdict = candidates.check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
         regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
+        if not verdict.near:
+            recipe.steer_harder()
     if candidates.best()[0].near and recipe.first_timesteps:
         _try_later_starts(candidates, recipe.first_timesteps[1:])
     else:
         _try_stronger_logits(candidates)
 
     verdict, best = candidates.best()
-    if not verdict.usable:
+    if not (verdict.usable or settings.save_failed):
         raise UserError(
             f"The adapter does not steer, and was not saved: the value shows in {verdict.figures['hit_rate']:.0%} "
             f"of validation images, against {verdict.figures['added_word_hit_rate']:.0%} with the word in the prompt. "

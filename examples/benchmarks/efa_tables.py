@@ -12,12 +12,14 @@ from functools import partial
 from itertools import product
 from pathlib import Path
 
+import pandas as pd
 import tyro
 from accelerate import PartialState
 from concept_algebra import concept_algebra
 from markdown_tables import markdown
 from uce import fit_uce
 
+from efa_diffusers._shared.tables import write_table
 from efa_diffusers.evaluation import evaluate
 from efa_diffusers.evaluation.experiment import Experiment
 from efa_diffusers.evaluation.report import TITLES
@@ -35,6 +37,8 @@ class Tables(EvaluationSettings):
     precision: Precision = "auto"
     adapters: tuple[str, ...] = ("gender", "race", "gender-race", "gender-race-age")
     suites: tuple[str, ...] = ("basic", "complex")
+    every: int = 1
+    """Use every nth test occupation."""
     images: int | None = 16
     steps: int | None = 20
     tuning_steps: int = 10
@@ -43,6 +47,13 @@ class Tables(EvaluationSettings):
     uce_steps: tuple[float, ...] = (0.3, 0.6, 1.2)
     uce_rounds: int = 5
     algebra_settings: tuple[tuple[str, float], ...] = (("{}", 1.0), ("a photo of {}", 1.0), ("a photo of {}", 1.5))
+
+
+def suite_file(tables: Tables, suite: str) -> str:
+    kept = list(people_suite(suite).items())[:: tables.every]
+    rows = [{"occupation": job, "prompt": prompt} for job, prompts in kept for prompt in prompts]
+    write_table(pd.DataFrame(rows), tables.out / f"{suite}.csv")
+    return str(tables.out / f"{suite}.csv")
 
 
 def tuned_baselines(pipe, axes, tables: Tables):
@@ -77,7 +88,7 @@ def tuned_baselines(pipe, axes, tables: Tables):
         return concept_algebra(pipe, axes, template=setting[0], gain=setting[1])
 
     step = best("UCE", tables.uce_steps, partial(uce, "validation"))
-    return [uce("basic", step), algebra(best("Concept Algebra+", tables.algebra_settings, algebra))]
+    return [uce(suite_file(tables, "basic"), step), algebra(best("Concept Algebra+", tables.algebra_settings, algebra))]
 
 
 def write_tables(tables: Tables) -> str:
@@ -107,7 +118,12 @@ def main(tables: Tables) -> None:
         pipe.load_efa(adapter)
         baselines = tuned_baselines(pipe, pipe.efa_adapter.config.axes, tables)
         for suite in tables.suites:
-            evaluate(pipe, tables.out / adapter / suite, replace(tables, suite=suite), baselines=baselines)
+            evaluate(
+                pipe,
+                tables.out / adapter / suite,
+                replace(tables, suite=suite_file(tables, suite)),
+                baselines=baselines,
+            )
     text = write_tables(tables)
     (tables.out / "tables.md").write_text(text, "utf-8")
     print(text)

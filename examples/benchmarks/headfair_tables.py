@@ -89,7 +89,7 @@ def main(
         "Each entry is a percentage; then HeadFair's lead over it, with a paired 95% interval.\n\n"
         f"Worst cell\n\n{table(out, list(trial.methods()), 'worst')}\n"
         f"Mean over cells\n\n{table(out, list(trial.methods()), 'mean')}\n"
-        f"Variants, on seed 0: worst cell\n\n{table(out, ['HeadFair', *trial.variants()], 'worst', '0')}"
+        f"Worst cell, on seed 0\n\n{table(out, ['HeadFair', *trial.variants()], 'worst', '0')}"
     )
     (out / "tables.md").write_text(text, "utf-8")
     print(text)

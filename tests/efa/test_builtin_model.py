@@ -44,8 +44,9 @@ def test_the_race_word_changes_the_building_and_efa_does_not(results):
 
 
 @pytest.mark.filterwarnings("error:.*another checkpoint")
-def test_a_product_adapter_steers_together_and_alone(demo):
-    demo.load_efa("gender-race")
+@pytest.mark.parametrize("name", ["gender-race", "gender-race-age"])
+def test_a_product_adapter_steers_together_and_alone(demo, name):
+    demo.load_efa(name)
     output = run(
         demo,
         ["a photo of a nurse", "a photo of an indian lawyer"],

@@ -82,15 +82,9 @@ def test_the_papers_sizes_and_wording(stock, tmp_path):
         assert "an asian-race person" in adapter.config.prompts
 
 
-@pytest.fixture
-def any_adapter_passes(monkeypatch):
-    monkeypatch.setattr(validation, "_USABLE_SHARE", -10)
-
-
-@pytest.mark.usefixtures("any_adapter_passes")
 @pytest.mark.parametrize("recipe", ["distill", "paper"])
 def test_an_interrupted_run_resumes_to_the_same_adapter(demo, recipe, tmp_path):
-    settings = replace(BRIEF, recipe=recipe)
+    settings = replace(BRIEF, recipe=recipe, save_failed=True)
     whole = train(demo, [RACE], settings, out=tmp_path / "whole")
     calls = 0
 
@@ -113,11 +107,10 @@ def test_an_interrupted_run_resumes_to_the_same_adapter(demo, recipe, tmp_path):
     assert all(parameter.requires_grad for parameter in demo.unet.parameters())
 
 
-@pytest.mark.usefixtures("any_adapter_passes")
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, capsys):
     sizes = "--steps 3 --images 2 --batch-size 2 --sampling-steps 2 --validation-images 4 --validation-steps 4"
-    command = ["train", "age", "--model", "demo", "--precision", precision, *sizes.split()]
+    command = ["train", "age", "--model", "demo", "--precision", precision, "--save-failed", *sizes.split()]
     with pytest.raises(UserError, match="efa train age --model"):
         demo.load_efa("age")
     main([*command, "--tensorboard", str(tmp_path / "logs")])
