@@ -8,7 +8,7 @@ demo: .venv/installed
 	$(BIN)/headfair demo --out demo-output/headfair
 
 test: .venv/installed
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -n auto --maxprocesses 4 --dist worksteal
 
 lint: .venv/installed
 	$(BIN)/ruff check .

@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 import torch
-from accelerate import PartialState
 from accelerate.utils import align_module_device
 from safetensors import safe_open
 from torch import Tensor, nn
 from tqdm.auto import tqdm
 
+from ._shared.processes import join_processes
 from ._shared.tensors import write_tensors
 
 T = TypeVar("T")
@@ -65,7 +65,7 @@ def read_record(path: Path, names: Sequence[str] | None = None) -> Record:
 @torch.no_grad()
 def make_missing(paths: Sequence[Path], make: Callable[[int], Record], description: str) -> None:
     """Write `make(index)` to each path that does not exist yet. All exist, for every process, when this returns."""
-    processes = PartialState()
+    processes = join_processes()
     mine = range(processes.process_index, len(paths), processes.num_processes)
     missing = [index for index in mine if not paths[index].exists()]
     hidden = not (missing and processes.is_main_process)

@@ -21,11 +21,10 @@ class _WithModel:
     """auto is fp32 on a CPU and fp16 elsewhere."""
 
     def load_pipeline(self) -> Any:
-        from accelerate import PartialState
-
+        from ._shared.processes import join_processes
         from .models import load_model
 
-        return load_model(self.model, self.precision, PartialState().device)
+        return load_model(self.model, self.precision, join_processes().device)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -103,6 +102,7 @@ class Evaluate(EvaluationSettings, _WithModel):
     out: Path
 
     def run(self) -> None:
+        from ._shared.processes import join_processes
         from .attributes import Axis, read_axes
         from .evaluation import evaluate
         from .store import AdapterNotFoundError
@@ -115,6 +115,8 @@ class Evaluate(EvaluationSettings, _WithModel):
             axes = read_axes(self.adapter)[1]
             print(f"{error}\nAuditing the model without an adapter.", file=sys.stderr)
         results = evaluate(pipe, self.out, self, axes=axes)
+        if not join_processes().is_main_process:
+            return
         for name, figures in results["methods"].items():
             shown = [key for key in ("deviation_ratio", "hit_rate", "psnr") if figures.get(key) is not None]
             print(f"{name}: " + ", ".join(f"{key.replace('_', ' ')} {figures[key]:.3f}" for key in shown))

@@ -6,9 +6,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import torch
-from accelerate import Accelerator
 
 from efa_diffusers._shared.errors import UserError
+from efa_diffusers._shared.processes import new_accelerator
 from efa_diffusers._shared.report import percent
 from efa_diffusers._shared.tables import to_csv
 
@@ -53,7 +53,7 @@ def _summarise(results: dict[str, Any], page: Path) -> None:
 
 
 def run_train(arguments: "Train") -> None:
-    out, accelerator = arguments.out, Accelerator()
+    out, accelerator = arguments.out, new_accelerator()
     refuse_to_replace_run(out, overwrite=arguments.overwrite)
     examples = _read(arguments)
     model = load(arguments.model, img_size=arguments.img_size)

@@ -44,22 +44,18 @@ def fit(
     *,
     accelerator: Accelerator,
     checkpoint: Path | None = None,
-    after_step: Callable[[int], None] | None = None,
-    state: dict[str, Tensor] | None = None,
     description: str = "training",
 ) -> None:
     """Minimise `loss_at(step)` over the optimizer's parameters, averaging gradients across processes.
 
     torch's global generator is seeded from the step and the process before each loss, so a loss that draws its batch
-    from it resumes exactly, and gives each process another batch. `after_step` gets the number of finished steps.
-    `checkpoint` keeps the model's trainable parameters and buffers, the optimizer, and `state`, a dictionary for
-    whatever else the trainer must remember (such as the best weights so far).
+    from it resumes exactly, and gives each process another batch.
+    `checkpoint` keeps the model's trainable parameters and buffers, and the optimizer.
     """
-    state = {} if state is None else state
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     peak_rates = [group["lr"] for group in optimizer.param_groups]
     optimizer = accelerator.prepare(optimizer)
-    progress = _Progress(model, optimizer, state, accelerator)
+    progress = _Progress(model, optimizer, accelerator)
     first = progress.load(checkpoint) if checkpoint and checkpoint.exists() else 0
     steps = range(first, schedule.steps)
     bar = tqdm(steps, description, schedule.steps, initial=first, disable=not accelerator.is_main_process)
@@ -82,8 +78,6 @@ def fit(
         bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
         accelerator.log({f"{description}/loss": loss.item()}, step=step)
         done = step + 1
-        if after_step:
-            after_step(done)
         if checkpoint and accelerator.is_main_process and (done % schedule.checkpoint_every == 0 or done == steps.stop):
             progress.save(checkpoint, done)
     accelerator.wait_for_everyone()
@@ -103,13 +97,11 @@ class _Progress:
 
     model: nn.Module
     optimizer: torch.optim.Optimizer
-    state: dict[str, Tensor]
     accelerator: Accelerator
 
     def save(self, path: Path, step: int) -> None:
         frozen = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items() if name not in frozen}
-        tensors |= {f"state/{name}": value for name, value in self.state.items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items() if torch.is_tensor(value)}
         scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
@@ -117,7 +109,7 @@ class _Progress:
         write_tensors(path, copies, {"step": str(step), "scaler": json.dumps(scaler)})
 
     def load(self, path: Path) -> int:
-        parts: dict[str, dict[str, Tensor]] = {"model": {}, "state": {}, "optimizer": {}}
+        parts: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}}
         try:
             with safe_open(path, "pt") as file:
                 metadata = file.metadata()
@@ -127,7 +119,6 @@ class _Progress:
         except SafetensorError as error:
             raise UserError(f"Cannot resume from {path} ({error}). Delete it to start again.") from error
         self.model.load_state_dict(parts["model"], strict=False)
-        self.state.update(parts["state"])
         saved = self.optimizer.state_dict()
         for key, value in parts["optimizer"].items():
             index, name = key.split("/")

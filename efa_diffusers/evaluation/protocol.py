@@ -6,9 +6,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from accelerate import PartialState
-
 from .._shared.errors import UserError
+from .._shared.processes import join_processes
 from ..attributes import Axis, all_choices
 from ..families import make_fair
 from ..models import sampling_options
@@ -93,7 +92,7 @@ def evaluate(
         "judge_error": errors,
         "not_measured": networks.not_measured,
     }
-    if PartialState().is_main_process:
+    if join_processes().is_main_process:
         write_evaluation(Path(out), results, people, [people.stock, *methods])
     return results
 

@@ -10,11 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from accelerate import Accelerator
 from accelerate.utils import is_tensorboard_available
 from diffusers import DDIMScheduler
 
 from .._shared.errors import UserError
+from .._shared.processes import new_accelerator
 from ..adapter import EFAAdapter, refuse_to_replace_adapter
 from ..attributes import Axis
 from ..caching import key_of, pipeline_key
@@ -54,7 +54,7 @@ def train(
 
     if settings.tensorboard and not is_tensorboard_available():  # accelerate would go on, and log nothing
         raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
-    accelerator = Accelerator(
+    accelerator = new_accelerator(
         mixed_precision="fp16" if pipe.unet.dtype == torch.float16 else None,  # only fp16 needs loss scaling
         log_with="tensorboard" if settings.tensorboard else None,
         project_dir=settings.tensorboard,
@@ -84,6 +84,7 @@ def train(
     if accelerator.is_main_process:
         best.save(out, overwrite=overwrite)
         shutil.rmtree(workshop.folder)
+    accelerator.wait_for_everyone()  # any of them may load it next
     accelerator.print(f"Saved in {out} after {best.config.recipe['unet_passes']:,} UNet passes.")
     for tracker in accelerator.trackers:
         tracker.finish()

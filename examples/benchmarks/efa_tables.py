@@ -14,11 +14,11 @@ from pathlib import Path
 
 import pandas as pd
 import tyro
-from accelerate import PartialState
 from concept_algebra import concept_algebra
 from markdown_tables import markdown
 from uce import fit_uce
 
+from efa_diffusers._shared.processes import join_processes
 from efa_diffusers._shared.tables import write_table
 from efa_diffusers.evaluation import evaluate
 from efa_diffusers.evaluation.experiment import Experiment
@@ -113,7 +113,7 @@ def write_tables(tables: Tables) -> str:
 
 def main(tables: Tables) -> None:
     tables = replace(tables, cache=tables.cache or tables.out / "images")
-    pipe = load_model(tables.model, tables.precision, PartialState().device)
+    pipe = load_model(tables.model, tables.precision, join_processes().device)
     for adapter in tables.adapters:
         pipe.load_efa(adapter)
         baselines = tuned_baselines(pipe, pipe.efa_adapter.config.axes, tables)

@@ -23,9 +23,12 @@ from vit_headfair.fitting.loop import Loop, wants_bf16
 from vit_headfair.model.cost import count_heads
 from vit_headfair.training import gated, trainer
 from vit_headfair.training.classifier import Features, Linear, final_classifier, pre_logits
+from vit_headfair.training.outcome import Trained
 from vit_headfair.training.run import Run
 from vit_headfair.training.selection import Score
 
+PAPER_WEIGHTS = (0.5, 0.005)
+"""The published weight sums over every head, and can swamp the task."""
 Answers = tuple[Tensor, dict]
 """Logits on the test rows, and facts about how they came about."""
 
@@ -45,13 +48,13 @@ class Trial:
             **{name: partial(self.baseline, name) for name in BASELINES},
             "DFR": self.dfr,
             "reweighting, validation rows too": lambda: self.frozen_answers(reweighting_on_all_rows(self.seen)),
+            "random heads": self.random_heads,
+            "paper": self.paper,
         }
 
     def variants(self) -> dict[str, Callable[[], Answers]]:
-        """The methods that prune, and HeadFair's parts. They run on seed 0 alone."""
+        """HeadFair with a part added or taken away. These run on seed 0 alone."""
         return {
-            "random heads": self.random_heads,
-            "paper": self.paper,
             "speedup 2": partial(self.headfair, speedup=2),
             "balancing alone": lambda: self.frozen_answers(final_classifier(self.seen, learn_from_validation=True)[0]),
             "without the bias mask": partial(self.headfair, bias_mask=False),
@@ -145,13 +148,19 @@ class Trial:
         dfr(self.features(model, self.examples.split("val"))).put_in(model)
         return self.answers(model), {"backbone": "LoRA"}
 
-    def headfair(self, checkpoints: str = "HeadFair", **changes) -> Answers:
+    def train(self, checkpoints: str, **changes) -> Trained:
         settings = replace(self.settings, **changes)
         folder = self.folder / "checkpoints" / checkpoints
         start = self.with_classifier(self.best_frozen("plain"))
         # The starting model's features are the frozen ones, which are already known.
         with patch.object(trainer, "train_gated", lambda model, _, run: gated.train_gated(model, self.seen, run)):
-            trained = vit_headfair.train(start, self.examples, settings, checkpoints=folder)
+            return vit_headfair.train(start, self.examples, settings, checkpoints=folder)
+
+    def headfair(self, **changes) -> Answers:
+        return self.trained_answers(self.train("HeadFair", **changes))
+
+    def trained_answers(self, trained: Trained) -> Answers:
+        settings = trained.settings
         model, steps = trained.too_costly or trained.model, settings.steps_for(len(self.examples.split("train")))
         retrainings = sum(candidate.name.endswith("retrained") for candidate in trained.history)
         facts = {"heads": count_heads(model), "steps": steps + retrainings * (steps // 2)}
@@ -161,9 +170,12 @@ class Trial:
         return self.answers(model), facts
 
     def paper(self) -> Answers:
-        """With as many images as HeadFair trained on."""
-        images = self.result("HeadFair")["steps"] * self.settings.batch
-        return self.headfair("paper", method="paper", steps=round(images / TrainSettings(method="paper").batch))
+        """With as many images as HeadFair trained on, and whichever weight of its fairness loss validates best."""
+        steps = round(self.result("HeadFair")["steps"] * self.settings.batch / TrainSettings(method="paper").batch)
+        runs = [self.train("paper", method="paper", steps=steps, fairness_weight=each) for each in PAPER_WEIGHTS]
+        best = max(runs, key=lambda trained: trained.chosen.score)
+        logits, facts = self.trained_answers(best)
+        return logits, facts | {"fairness_weight": best.settings.fairness_weight}
 
     def random_heads(self) -> Answers:
         """HeadFair's own stages and recovery, but the heads that go are drawn at random, until as few are left."""
@@ -183,4 +195,4 @@ class Trial:
             return is_acceptable(candidate, history) or (candidate.heads, candidate.name[-9:]) == (wanted, "retrained")
 
         with patch.multiple(gated, shrink=shrink_at_random, is_acceptable=never_back_to_more_heads):
-            return self.headfair("random heads", max_pruned=share)
+            return self.trained_answers(self.train("random heads", max_pruned=share))

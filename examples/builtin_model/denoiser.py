@@ -92,3 +92,6 @@ def save_in_half_precision(pipe: StableDiffusionPipeline, out: Path) -> None:
     for network in (pipe.unet, pipe.vae, pipe.text_encoder):
         torch.nn.Module.half(network)
     pipe.save_pretrained(out)
+    # transformers loads a model in the precision that its config names, and diffusers loads the others in fp32.
+    pipe.text_encoder.config.dtype = torch.float32
+    pipe.text_encoder.config.save_pretrained(out / "text_encoder")

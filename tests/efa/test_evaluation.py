@@ -21,8 +21,8 @@ from efa_diffusers.evaluation.suites import make_cases, people_suite, preservati
 from efa_diffusers.perception import load_perception
 from efa_diffusers.settings import EvaluationSettings
 from tests.efa import tiny
-from tests.efa.launching import launch_two
 from tests.efa.workshop import ALWAYS_WHITE
+from tests.launching import launch_two
 
 MARKUP = "a nurse <script>alert(1)</script> $x^$"
 
@@ -177,7 +177,8 @@ def test_the_command_audits_without_an_adapter_and_measures_the_judge(settings, 
 
 def test_two_processes_give_the_same_results_as_one(demo, settings, tmp_path):
     flags = f"--suite {settings.suite} --images 4 --steps 16 --batch-size 3 --preservation-images 4 --metrics"
-    launch_two(f"-m efa_diffusers evaluate race --model demo --out {tmp_path}/two {flags}")
+    printed = launch_two(f"-m efa_diffusers evaluate race --model demo --out {tmp_path}/two {flags}")
+    assert printed.count("Wrote") == 1  # processes that had not joined would each be the main one
     demo.load_efa("race")
     threads = torch.get_num_threads()
     torch.set_num_threads(1)  # as in each launched process: the order of sums depends on it

@@ -15,8 +15,8 @@ from efa_diffusers.training.distill import Distillation
 from efa_diffusers.training.paper import PaperRecipe, paper_axes
 from efa_diffusers.training.tuning import most_passes
 from tests.efa import tiny
-from tests.efa.launching import launch_two
 from tests.efa.workshop import ALWAYS_WHITE, paper_batch, paper_loss, workshop_for
+from tests.launching import launch_two
 
 BRIEF = TrainingSettings(steps=6, images=8, sampling_steps=3, batch_size=8, validation_images=8, validation_steps=6)
 
@@ -125,10 +125,10 @@ def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, ca
 
 
 def test_two_processes_share_the_work_and_learn_to_steer(tmp_path):
-    sizes = "--steps 150 --images 48 --batch-size 8 --validation-images 16 --validation-steps 12"
+    sizes = "--steps 120 --images 32 --batch-size 8 --validation-images 16 --validation-steps 12"
     printed = launch_two(f"-m efa_diffusers train gender --model demo --out {tmp_path}/gender {sizes}")
     config = EFAAdapter.load(tmp_path / "gender").config
-    assert config.validation["hit_rate"] >= 0.85
+    assert config.validation["hit_rate"] >= 0.85 and printed.count("Saved in") == 1
     # Data is built once and not by each process, or the count would pass the bound.
     assert 0.8 * promised_passes(printed) < config.recipe["unet_passes"] <= promised_passes(printed)
     assert [path.name for path in tmp_path.iterdir()] == ["gender"]

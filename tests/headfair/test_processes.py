@@ -1,22 +1,20 @@
 """Two real processes, through the shared loop. Run as a script, this file is one of them."""
 
-import os
-import socket
-import subprocess
 import sys
 from pathlib import Path
 
 import torch
-from accelerate import Accelerator
 from safetensors.torch import load_file, save_file
 
 import vit_headfair
 from efa_diffusers._shared.loop import Schedule, fit
+from efa_diffusers._shared.processes import new_accelerator
 from tests.headfair.world import examples, shortcut_model
+from tests.launching import launch_two
 
 
 def work(folder):
-    accelerator = Accelerator(cpu=True)
+    accelerator = new_accelerator()
     probe, draws = torch.nn.Linear(1, 1, bias=False), []
     probe.weight.data.zero_()
 
@@ -34,17 +32,7 @@ def work(folder):
 
 
 def test_two_processes_draw_their_own_batches_and_end_with_one_model(tmp_path):
-    with socket.create_server(("127.0.0.1", 0)) as free:
-        port = str(free.getsockname()[1])
-    shared = os.environ | {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": port, "WORLD_SIZE": "2", "OMP_NUM_THREADS": "1"}
-    command = [sys.executable, "-m", "tests.headfair.test_processes", tmp_path]
-    root = Path(__file__).parents[2]
-    workers = [subprocess.Popen(command, env=shared | {"RANK": n, "LOCAL_RANK": n}, cwd=root) for n in "01"]
-    try:
-        assert [worker.wait(300) for worker in workers] == [0, 0]
-    finally:
-        for worker in workers:
-            worker.kill()
+    launch_two(f"-m tests.headfair.test_processes {tmp_path}")
     first, second = (load_file(tmp_path / f"{rank}.safetensors") for rank in range(2))
     draws = torch.cat([first.pop("draw"), second.pop("draw")])
     assert draws[0] != draws[1]

@@ -80,7 +80,6 @@ def _write_config(model: HeadFairViT, path: Path) -> None:
     arguments = {"headfair": layout_of(model).model_dump()}
     save_config_for_hf(model, path, model_config={"label_names": label_names(model)}, model_args=arguments)
     config = json.loads(path.read_bytes())
-    del config["model_args"]["num_classes"]  # transformers' TimmWrapper passes its own, and fails on a second
     config["pretrained_cfg"].pop("label_names", None)
     path.write_text(json.dumps(config, indent=2) + "\n", encoding="utf-8")
 

@@ -14,6 +14,7 @@ from accelerate import Accelerator
 from torch import nn
 
 from efa_diffusers._shared.errors import UserError
+from efa_diffusers._shared.processes import new_accelerator
 
 from ..data.examples import Examples
 from ..data.splits import complete_splits
@@ -51,7 +52,7 @@ def train(
 
     A classifier for the data's classes is kept as the starting point. Otherwise a plain one is fitted first.
     """
-    accelerator = accelerator or Accelerator()
+    accelerator = accelerator or new_accelerator()
     fair = wrap(model).float().to(accelerator.device).eval()
     torch.manual_seed(settings.seed)
     # A model that already has biases depends on its predictor.

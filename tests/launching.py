@@ -1,6 +1,7 @@
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 
 def launch_two(command):
@@ -9,4 +10,5 @@ def launch_two(command):
         port = free.getsockname()[1]
     launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port {port}"
     arguments = [sys.executable, *launch.split(), *command.split()]
-    return subprocess.run(arguments, check=True, timeout=300, stdout=subprocess.PIPE, text=True).stdout
+    root = Path(__file__).parents[1]
+    return subprocess.run(arguments, cwd=root, check=True, timeout=600, stdout=subprocess.PIPE, text=True).stdout
