@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, Self
@@ -10,15 +11,13 @@ from typing import Any, Literal, Self
 import torch
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field, model_validator
-from safetensors import SafetensorError
-from safetensors.torch import load_file
 from torch import nn
 
 from ._shared.errors import UserError
 from ._shared.files import atomic_files, refuse_to_replace
 from ._shared.formats import parse_versioned
 from ._shared.hub import push_folder
-from ._shared.tensors import write_tensors
+from ._shared.tensors import read_tensors, write_tensors
 from .attributes import MAX_AXES, Axis
 from .caching import key_of, weights_key
 from .card import model_card
@@ -150,18 +149,14 @@ class EFAAdapter(nn.Module):
                 raise UserError(f"{folder} holds no EFA adapter: {file} is missing.")
         with torch.device("meta"):  # nothing is allocated on the config's word alone
             adapter = cls(_read_config(folder / CONFIG_FILE))
-        try:
-            weights = {name: value.float().clone() for name, value in load_file(folder / WEIGHTS_FILE).items()}
-        except SafetensorError as error:
-            raise UserError(f"{folder / WEIGHTS_FILE} is truncated or is not a safetensors file ({error}).") from error
+        weights = {name: value.float().clone() for name, value in read_tensors(folder / WEIGHTS_FILE).items()}
         if {k: v.shape for k, v in weights.items()} != {k: v.shape for k, v in adapter.state_dict().items()}:
             raise UserError(f"The weights in {folder / WEIGHTS_FILE} are not the ones that {CONFIG_FILE} describes.")
         if not all(value.isfinite().all() for value in weights.values()):
             raise UserError(f"{folder / WEIGHTS_FILE} is damaged: some weights are not finite.")
         adapter.load_state_dict(weights, assign=True)
-        if (folder / SHEET_FILE).is_file():
-            with Image.open(folder / SHEET_FILE) as sheet:
-                adapter.sample_sheet = sheet.copy()
+        with suppress(OSError), Image.open(folder / SHEET_FILE) as sheet:  # only the model card needs it
+            adapter.sample_sheet = sheet.copy()
         return adapter.requires_grad_(False)
 
     def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
@@ -188,6 +183,6 @@ def _read_config(path: Path) -> AdapterConfig:
         raise UserError(f"{path} is over {_MAX_CONFIG_BYTES:,} bytes, too large for an adapter's config.")
     try:
         fields = json.loads(path.read_bytes())
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is truncated or is not JSON ({error}).") from error
     return parse_versioned(AdapterConfig, fields, path)

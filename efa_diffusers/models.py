@@ -7,6 +7,8 @@ from typing import Any
 import torch
 
 from ._shared.errors import UserError
+from ._shared.hub import hub_errors
+from ._shared.tensors import whole_weights
 from .families import FairDiffusionPipeline
 from .settings import Precision, SamplingSettings
 
@@ -27,9 +29,14 @@ def load_model(model: str, precision: Precision = "auto", device: torch.device |
     if not source.exists() and (source.is_absolute() or model.startswith(".") or model.count("/") != 1):
         raise UserError(f'There is no model at {model}. Give a folder, a single file, a Hub id (owner/name) or "demo".')
     load = FairDiffusionPipeline.from_single_file if source.is_file() else FairDiffusionPipeline.from_pretrained
-    pipe = load(source if source.exists() else model, dtype=dtype).to(device)
+    with hub_errors(model), whole_weights(f"A weights file of {model}"):
+        pipe = load(source if source.exists() else model, dtype=dtype)
+    for name, part in pipe.components.items():
+        # diffusers only warns of the weights that a file lacks.
+        if isinstance(part, torch.nn.Module) and any(parameter.is_meta for parameter in part.parameters()):
+            raise UserError(f"The {name} weights of {model} are not the ones that its config describes.")
     pipe.set_progress_bar_config(disable=True)
-    return pipe
+    return pipe.to(device)
 
 
 def sampling_options(pipe: Any, settings: SamplingSettings, steps: int) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 
 from huggingface_hub import CommitOperationAdd, HfApi, errors
@@ -26,13 +27,16 @@ _CAUSES: dict[type[Exception], str] = {
 
 @contextmanager
 def hub_errors(repo_id: str) -> Iterator[None]:
-    """Turn the Hub client's failures inside the block into a `UserError`, whose `__cause__` is the original."""
+    """Turn the Hub client's failures inside the block into a `UserError`."""
     try:
         yield
-    except tuple(_CAUSES) as error:
-        cause = next(text for kind, text in _CAUSES.items() if isinstance(error, kind))
-        detail = " ".join(str(error).split())
-        raise UserError(f"Cannot use {repo_id!r} on the Hub: {cause.format(detail=detail)}.") from error
+    except (*_CAUSES, OSError) as error:
+        # diffusers restates the client's errors, and calls a Hub that is offline a missing file.
+        for failure, (kind, cause) in product((error, error.__context__), _CAUSES.items()):
+            if isinstance(failure, kind):
+                detail = " ".join(str(failure).split())
+                raise UserError(f"Cannot use {repo_id!r} on the Hub: {cause.format(detail=detail)}.") from error
+        raise
 
 
 def push_folder(

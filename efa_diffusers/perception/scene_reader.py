@@ -7,12 +7,11 @@ from typing import Self
 
 import torch
 from PIL import Image
-from safetensors.torch import load_file
 from torch import Tensor, nn
 from torch.nn.functional import interpolate
 from torchvision.transforms.functional import to_tensor
 
-from .._shared.tensors import write_tensors
+from .._shared.tensors import read_tensors, write_tensors
 
 CONFIG_FILE, _WEIGHTS_FILE = "scene_reader.json", "scene_reader.safetensors"
 _SIZE, _SMALLEST_PERSON = 64, 0.02
@@ -66,5 +65,5 @@ class SceneReader(nn.Module):
     @classmethod
     def load(cls, folder: Path) -> Self:
         reader = cls(json.loads((folder / CONFIG_FILE).read_bytes())["labels"])
-        reader.load_state_dict(load_file(folder / _WEIGHTS_FILE))
+        reader.load_state_dict(read_tensors(folder / _WEIGHTS_FILE))
         return reader.eval()

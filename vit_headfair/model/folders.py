@@ -6,11 +6,12 @@ from pathlib import Path
 import timm
 import torch
 from huggingface_hub import hf_hub_download
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 from timm.data import resolve_input_data_config
 
 from efa_diffusers._shared.errors import UserError
 from efa_diffusers._shared.hub import hub_errors
+from efa_diffusers._shared.tensors import whole_weights
 
 from .vit import HeadFairViT
 
@@ -39,11 +40,8 @@ def verify(folder: Path) -> None:
                 "`timm.models.save_for_hf(..., safe_serialization=True)`. Pickles are not read."
             )
     skeleton = _skeleton(folder)
-    try:
-        with safe_open(folder / WEIGHTS, "pt") as file:
-            saved = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
-    except SafetensorError as error:
-        raise UserError(f"{folder / WEIGHTS} is truncated or is not a safetensors file ({error}).") from error
+    with whole_weights(folder / WEIGHTS), safe_open(folder / WEIGHTS, "pt") as file:
+        saved = {name: file.get_slice(name).get_shape() for name in file.keys()}  # noqa: SIM118 (not a dict)
     needed = {name: list(parameter.shape) for name, parameter in skeleton.named_parameters()}
     # Other timm models may also have saved buffers, which their own loaders sort out.
     for name in needed | saved if isinstance(skeleton, HeadFairViT) else needed:
