@@ -65,6 +65,7 @@ def test_imports_run_one_way():
         ("import efa_diffusers.cli", "torch"),
         ("import vit_headfair", "diffusers"),
         ("from efa_diffusers import load_demo", "timm"),
+        ("import efa_diffusers.adapter", "matplotlib"),
     ],
 )
 def test_nothing_imports_more_than_it_needs(code, absent):

@@ -1,5 +1,7 @@
 """Runs a command line whose subcommands are dataclasses with a `run` method."""
 
+import atexit
+import gc
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -24,6 +26,9 @@ def launch(program: str, description: str, commands: Mapping[str, Any], argument
     command = tyro.extras.subcommand_cli_from_dict(
         dict(commands), prog=program, description=description, args=arguments
     )
+    # Full collections over the objects that torch's imports make cost seconds, at the start and again at exit.
+    gc.set_threshold(*gc.get_threshold()[:2], 1000)
+    atexit.register(gc.freeze)
     try:
         command.run()
     except (UserError, OSError) as error:

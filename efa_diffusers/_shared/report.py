@@ -9,21 +9,23 @@ import io
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jinja2
-from matplotlib.figure import Figure
 from PIL import Image
 
 from .files import atomic_files
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
-def data_uri(picture: Image.Image | Figure) -> str:
+
+def data_uri(picture: "Image.Image | Figure") -> str:
     buffer = io.BytesIO()
-    if isinstance(picture, Figure):
-        picture.savefig(buffer, format="png", dpi=130, bbox_inches="tight")
-    else:
+    if isinstance(picture, Image.Image):
         picture.save(buffer, format="png")
+    else:
+        picture.savefig(buffer, format="png", dpi=130, bbox_inches="tight")
     return "data:image/png;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 

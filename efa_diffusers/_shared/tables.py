@@ -21,8 +21,8 @@ _FORMULA = re.compile(r"\s*(?![+-]?\d+(\.\d+)?$)[=+\-@]")
 
 
 def fold(text: str) -> str:
-    """The form in which spellings that differ only in case or spacing are equal."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_INVISIBLE).split())
+    """The form in which spellings that differ only in case, spacing or a closing full stop are equal."""
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().translate(_INVISIBLE).split()).rstrip(". ")
 
 
 def column_key(heading: str) -> str:

@@ -50,6 +50,11 @@ def test_what_a_spreadsheet_did_to_ages_is_refused(damaged):
         encode(pd.Series(["20-29", damaged], name="age"))
 
 
+def test_a_closing_full_stop_makes_no_new_class():
+    codes, names = encode(pd.Series(["cat", "cat.", "cat", "1.5", "15"]))
+    assert (codes.tolist(), names) == ([2, 2, 2, 0, 1], ["1.5", "15", "cat"])
+
+
 def test_intersections(tmp_path):
     data = table(tmp_path, "file,y,g,h\na.png,0,x,p\nb.png,1,z,q\nc.png,1,z,\n", group=["G", "h"])
     assert list(data.groupings) == ["g", "h", "g × h"]
