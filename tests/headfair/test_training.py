@@ -1,3 +1,4 @@
+import copy
 from functools import partial
 from types import SimpleNamespace
 
@@ -227,6 +228,19 @@ def test_speedup_narrows_heads_and_mlps():
     trained = train(speedup=2, steps=30, tune="lora", batch_size=16)
     assert trained.too_costly is None and trained.chosen.relative_cost <= 0.5 and trained.chosen.score.worst >= 0.9
     assert all(block.mlp.fc1.out_features % 8 == 0 for block in trained.model.blocks)
+
+
+@pytest.mark.parametrize("refit", [True, False])
+def test_a_fast_model_is_judged_under_its_final_classifier(monkeypatch, refit):
+    def ending_with_a_lopsided_classifier(model, features, run):
+        choice = gated.train_gated(model, features, run)[0]
+        fast = copy.deepcopy(choice.model)
+        fast.head.bias.data[0] += 1000
+        return choice, gated.Choice(run.validate("lopsided", fast), fast)
+
+    monkeypatch.setattr(gated, "_shares_kept", lambda _: [])
+    monkeypatch.setattr("vit_headfair.training.trainer.train_gated", ending_with_a_lopsided_classifier)
+    assert (train(speedup=2, steps=2, refit=refit).too_costly is None) == refit
 
 
 def test_channel_gates_fold_into_the_weights():

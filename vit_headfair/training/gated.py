@@ -73,7 +73,9 @@ def train_gated(model: HeadFairViT, features: Features | None, run: Run) -> tupl
 
 
 def refitted(choice: Choice, run: Run) -> Choice:
-    """The model under a final classifier, unless that does clearly worse."""
+    """The model under a final classifier, unless that is switched off or does clearly worse."""
+    if not (run.settings.method == "gated" and run.settings.balance and run.settings.refit):
+        return choice
     model = copy.deepcopy(choice.model)
     classifier, logits = final_classifier(Features.of(model, run), learn_from_validation=run.has_test_rows)
     classifier.put_in(model)

@@ -103,15 +103,7 @@ def train(
         choice = last = Choice(run.history[-1], fair)
     else:
         choice, last = train_gated(fair, features, run)
-    too_costly = None
-    if settings.speedup:
-        best = max(candidate.score for candidate in run.history)
-        if last.candidate.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
-            choice = last
-        else:
-            too_costly = last.model
-    if settings.method == "gated" and settings.balance and settings.refit:
-        choice = refitted(choice, run)
+    choice, too_costly = _finish(choice, last, run)
     return Trained(
         model=choice.model.requires_grad_(True),
         start=start.requires_grad_(True),
@@ -123,6 +115,18 @@ def train(
         examples=examples,
         notices=notices,
     )
+
+
+def _finish(choice: Choice, fastest: Choice, run: Run) -> tuple[Choice, HeadFairViT | None]:
+    """The model to return, and the fast one if it cost too much even under its own final classifier."""
+    settings, too_costly = run.settings, None
+    if settings.speedup:
+        fastest = refitted(fastest, run)
+        best = max(candidate.score for candidate in run.history)
+        if fastest.candidate.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
+            return fastest, None
+        too_costly = fastest.model
+    return refitted(choice, run), too_costly
 
 
 def _agree_on_classes(model: HeadFairViT, examples: Examples) -> tuple[Examples, bool]:
