@@ -67,7 +67,7 @@ def test_push_is_private_unless_asked(home, tmp_path):
 
 def test_a_speedup_that_costs_too_much_fails_and_keeps_both_models(home, tmp_path, monkeypatch):
     def blind(model, *_):
-        model.patch_embed.proj.weight.data.zero_()
+        model.norm.weight.data.zero_()
 
     monkeypatch.setattr("vit_headfair.training.shrinking.compensate", blind)
     faster = ["--speedup", 2, "--steps", 2, "--tune", "gates"]
