@@ -23,14 +23,13 @@ class PushArguments:
 
 
 def launch(program: str, description: str, commands: Mapping[str, Any], arguments: Sequence[str] | None) -> None:
-    command = tyro.extras.subcommand_cli_from_dict(
-        dict(commands), prog=program, description=description, args=arguments
-    )
     # Full collections over the objects that torch's imports make cost seconds, at the start and again at exit.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
     atexit.register(gc.freeze)
     try:
-        command.run()
+        tyro.extras.subcommand_cli_from_dict(
+            dict(commands), prog=program, description=description, args=arguments
+        ).run()
     except (UserError, OSError) as error:
         sys.exit(f"{program}: {error}")
     except KeyboardInterrupt:
