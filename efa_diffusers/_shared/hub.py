@@ -30,7 +30,7 @@ def hub_errors(repo_id: str) -> Iterator[None]:
     """Turn the Hub client's failures inside the block into a `UserError`."""
     try:
         yield
-    except (*_CAUSES, OSError) as error:
+    except Exception as error:
         # diffusers restates the client's errors, and calls a Hub that is offline a missing file.
         for failure, (kind, cause) in product((error, error.__context__), _CAUSES.items()):
             if isinstance(failure, kind):

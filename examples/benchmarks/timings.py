@@ -69,11 +69,12 @@ def efa_evaluate(folder: Path, scale: int) -> Job:
 
 
 def efa_train(folder: Path, scale: int) -> Job:
-    settings = TrainingSettings(steps=60 * scale, images=16 * scale, validation_images=8)
+    settings = TrainingSettings(steps=60 * scale, images=16 * scale, validation_images=8, save_failed=True)
     return (
         f"{settings.steps} steps",
         partial(train, quiet_demo(), read_axes("age")[1], settings, out=folder / "python"),
-        f"age --model demo --steps {settings.steps} --images {settings.images} --validation-images 8 --out command",
+        f"age --model demo --steps {settings.steps} --images {settings.images} --validation-images 8 --save-failed "
+        "--out command",
     )
 
 
