@@ -98,10 +98,14 @@ def _try_stronger_logits(candidates: _Candidates) -> None:
     trained = candidates.best()[1]
     for offset in _STRENGTH_STEPS:
         if not candidates.best()[0].good:
-            stronger = copy.deepcopy(trained)
-            for predictor in stronger.predictors:
-                predictor.get_parameter("bias").add_(offset)
-            candidates.check(stronger, logit_offset=offset)
+            candidates.check(with_logit_offset(trained, offset), logit_offset=offset)
+
+
+def with_logit_offset(adapter: EFAAdapter, offset: float) -> EFAAdapter:
+    shifted = copy.deepcopy(adapter)
+    for predictor in shifted.predictors:
+        predictor.get_parameter("bias").add_(offset)
+    return shifted
 
 
 def _train_round(workshop: Workshop, recipe: Recipe, number: int, regularisation: float) -> None:

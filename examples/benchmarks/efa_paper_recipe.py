@@ -6,7 +6,6 @@ Its best settings on the validation occupations are far from its defaults. Train
 learns their exaggerated look, which guidance then exaggerates again; so its images are made at guidance 2.
 """
 
-import copy
 from pathlib import Path
 from typing import Literal
 
@@ -15,6 +14,7 @@ import tyro
 from efa_diffusers import EFAAdapter, load_demo, read_axes
 from efa_diffusers.evaluation import EvaluationSettings, evaluate
 from efa_diffusers.training import TrainingSettings, train
+from efa_diffusers.training.tuning import with_logit_offset
 
 BUDGETS = {
     1: {"images": 320, "sampling_steps": 20, "steps": 750, "learning_rate": 5e-4},
@@ -33,10 +33,7 @@ def main(out: Path, /, budget: Literal[1, 5] = 1) -> None:
     trained = EFAAdapter.load(folder / "adapter")
 
     def measure(offset: float, suite: str, **options) -> dict:
-        adapter = copy.deepcopy(trained)
-        for predictor in adapter.predictors:
-            predictor.bias.add_(offset)
-        adapter.save(folder / "offset", overwrite=True)
+        with_logit_offset(trained, offset).save(folder / "offset", overwrite=True)
         pipe.load_efa(folder / "offset")
         settings = EvaluationSettings(suite=suite, metrics=(), cache=out / "images", **options)
         figures = evaluate(pipe, folder / suite, settings)["methods"]["efa"]
