@@ -1,3 +1,4 @@
+import os
 import socket
 import subprocess
 import sys
@@ -5,10 +6,10 @@ from pathlib import Path
 
 
 def launch_two(command):
-    """Runs it under `accelerate launch` with two processes, and returns what it printed."""
+    """Runs it under `accelerate launch` with two CPU processes, and returns what it printed."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     launch = f"-m accelerate.commands.launch --multi_gpu --num_processes 2 --main_process_port {port}"
     arguments = [sys.executable, *launch.split(), *command.split()]
-    root = Path(__file__).parents[1]
-    return subprocess.run(arguments, cwd=root, check=True, timeout=600, stdout=subprocess.PIPE, text=True).stdout
+    place = {"cwd": Path(__file__).parents[1], "env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+    return subprocess.run(arguments, **place, check=True, timeout=600, stdout=subprocess.PIPE, text=True).stdout

@@ -48,13 +48,13 @@ class Trial:
             **{name: partial(self.baseline, name) for name in BASELINES},
             "DFR": self.dfr,
             "reweighting, validation rows too": lambda: self.frozen_answers(reweighting_on_all_rows(self.seen)),
+            "random heads": self.random_heads,
+            "paper": self.paper,
         }
 
     def variants(self) -> dict[str, Callable[[], Answers]]:
-        """The paper's method, and HeadFair with a part changed. They are slow, so they run on seed 0 alone."""
+        """HeadFair with a part changed."""
         return {
-            "paper": self.paper,
-            "random heads": self.random_heads,
             "speedup 2": partial(self.headfair, speedup=2),
             "balancing alone": lambda: self.frozen_answers(final_classifier(self.seen, learn_from_validation=True)[0]),
             "without the bias mask": partial(self.headfair, bias_mask=False),

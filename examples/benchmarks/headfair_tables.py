@@ -49,8 +49,8 @@ def compared(own: pd.DataFrame | None, ours: pd.DataFrame | None, measure: str) 
     return f"{own[measure][0]:.1f}" + ("" if own is ours else f"; {lead[0]:+.1f} ({low:+.1f} to {high:+.1f})")
 
 
-def table(out: Path, names: list[str], measure: str, seeds: str = "*") -> str:
-    results = {name: {task: figures(sorted(out.glob(f"{task}-{seeds}")), name) for task in TASKS} for name in names}
+def table(out: Path, names: list[str], measure: str) -> str:
+    results = {name: {task: figures(sorted(out.glob(f"{task}-*")), name) for task in TASKS} for name in names}
     for own in results.values():
         own["mean"] = None if any(each is None for each in own.values()) else sum(own.values()) / len(TASKS)
     ours = results["HeadFair"]
@@ -80,7 +80,7 @@ def main(
             feature_file=out / "features.safetensors",
         )
         np.save(out / run / "cells.npy", trial.test.cells)
-        for name in [*trial.methods(), *(trial.variants() if seed == "0" else ())]:
+        for name in [*trial.methods(), *trial.variants()]:
             if name not in skip:
                 print(
                     run, name, {key: value for key, value in trial.result(name).items() if key != "right"}, flush=True
@@ -89,7 +89,7 @@ def main(
         "Each entry is a percentage; then HeadFair's lead over it, with a paired 95% interval.\n\n"
         f"Worst cell\n\n{table(out, list(trial.methods()), 'worst')}\n"
         f"Mean over cells\n\n{table(out, list(trial.methods()), 'mean')}\n"
-        f"Worst cell, on seed 0\n\n{table(out, ['HeadFair', *trial.variants()], 'worst', '0')}"
+        f"Worst cell, with a part changed\n\n{table(out, ['HeadFair', *trial.variants()], 'worst')}"
     )
     (out / "tables.md").write_text(text, "utf-8")
     print(text)

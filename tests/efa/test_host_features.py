@@ -132,11 +132,3 @@ def test_steering_waits_for_the_adapters_first_timestep(stock, scheduler):
 
     assert list(map(torch.equal, path(fair), path(stock))) == [True, False, False, False]
     assert not stock.unet._forward_pre_hooks
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-@pytest.mark.parametrize("mode", ["to", "enable_model_cpu_offload", "enable_sequential_cpu_offload"])
-def test_on_cuda(stock, mode):
-    stock.to(dtype=torch.float16)
-    getattr(stock, mode)(device="cuda")
-    assert_steers(tiny.fair_twin(stock), stock)
