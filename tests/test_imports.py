@@ -64,6 +64,8 @@ def test_imports_run_one_way():
     [
         ("import efa_diffusers.cli", "torch"),
         ("import vit_headfair", "diffusers"),
+        ("import vit_headfair.commands", "matplotlib"),
+        ("import vit_headfair.commands", "sklearn"),
         ("from efa_diffusers import load_demo", "timm"),
         ("import efa_diffusers.adapter", "matplotlib"),
     ],

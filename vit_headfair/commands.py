@@ -15,7 +15,6 @@ from efa_diffusers._shared.tables import to_csv
 from .auditing.audit import audit
 from .data.examples import Examples
 from .data.sources import read_data
-from .demo import make_demo
 from .model.checkpoint import load, push
 from .prediction import predict
 from .training.outcome import FAST_FOLDER, refuse_to_replace_run
@@ -100,6 +99,8 @@ def run_push(arguments: "Push") -> None:
 
 
 def run_demo(arguments: "Demo") -> None:
+    from .demo import make_demo  # it imports matplotlib, which is slow
+
     report = make_demo(arguments.out, seed=arguments.seed)
     _summarise(report.results, arguments.out / "report.html")
     print(f"Pictures: {arguments.out / 'accuracy.png'} and {arguments.out / 'scenes.png'}")

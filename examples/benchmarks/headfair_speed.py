@@ -3,6 +3,7 @@
 python examples/benchmarks/headfair_speed.py [--fast runs/headfair/skewed-0/fast]
 """
 
+import copy
 import statistics
 import time
 from itertools import product
@@ -37,15 +38,17 @@ def main(fast: Path | None = None, device: str = "cpu", batch_factor: int = 1, r
     rows = []
     for (size, batch), dtype in product(SIZES.items(), (torch.float32, torch.bfloat16)):
         stock = timm.create_model("vit_base_patch16_224", img_size=size, num_classes=2).eval()
-        models = [stock, vit_headfair.wrap(stock), *([vit_headfair.load(fast, img_size=size)] if fast else [])]
+        models = [stock, vit_headfair.wrap(stock), copy.deepcopy(stock)]  # the copy shows how far chance moves a ratio
+        models += [vit_headfair.load(fast, img_size=size)] if fast else []
         models = [model.to(device, dtype).requires_grad_(False) for model in models]
         images = torch.randn(batch * batch_factor, 3, size, size, device=device, dtype=dtype)
         flops = [count_flops(lambda model=model, images=images: model(images[:1])) for model in models[:2]]
-        one, many = time_ratios(models, images[:1], rounds), time_ratios(models, images, rounds)
-        added = [f"{flops[1] / flops[0] - 1:+.2%}", f"{one[1] - 1:+.1%}", f"{many[1] - 1:+.1%}"]
-        speedups = [f"{1 / ratios[2]:.2f}×" if fast else "–" for ratios in (one, many)]
-        rows.append([f"{size} px, {str(dtype)[6:]}, batch {len(images)}", *added, *speedups])
-    headings = ["", "FLOPs", "Time, one image", "Time, batch", "Speed-up, one image", "Speed-up, batch"]
+        one, many = time_ratios(models, images[:1], 4 * rounds), time_ratios(models, images, rounds)
+        added = [f"{one[index] - 1:+.1%} / {many[index] - 1:+.1%}" for index in (1, 2)]
+        speedup = f"{1 / one[3]:.2f}× / {1 / many[3]:.2f}×" if fast else "–"
+        setting = f"{size} px, {str(dtype)[6:]}, batch 1 / {len(images)}"
+        rows.append([setting, f"{flops[1] / flops[0] - 1:+.2%}", *added, speedup])
+    headings = ["", "FLOPs", "Time", "Time of a copy of stock", "Speed-up"]
     print(f"{torch.get_num_threads()} threads on {device}\n\n{markdown(headings, rows)}")
 
 

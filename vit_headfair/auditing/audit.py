@@ -18,7 +18,6 @@ from ..model.checkpoint import label_names, training_split
 from ..model.vit import why_not_wrappable
 from ..prediction import classes_of, over_rows
 from ..settings import MIN_CELL, Rows
-from . import figures
 from .heads import HeadStudy, study_heads
 from .metrics import measure
 
@@ -31,6 +30,8 @@ class Audit:
 
     def save(self, folder: str | os.PathLike[str]) -> Path:
         """Write `results.json` and `report.html`, and return the page's path. The page shows a few of the images."""
+        from . import figures  # matplotlib is slow to import, and serving a model never needs it
+
         return write_report(
             Path(folder),
             self.results,

@@ -40,8 +40,9 @@ def cell_chart(results: Mapping[str, Any]) -> Figure:
         bounds = 100 * np.array([cells[key]["accuracy_interval"] for key in keys]).reshape(-1, 2).T
         places = np.arange(len(keys)) + (offset + 0.5) * height - 0.4
         colour = "#b9c0cc" if name == "before" else "#5aa0e6"
-        bars = axes.barh(places, accuracy, height, xerr=abs(bounds - accuracy), color=colour, label=name)
-        axes.bar_label(bars, fmt="%.1f", label_type="center", fontsize=9)
+        axes.barh(places, accuracy, height, xerr=abs(bounds - accuracy), color=colour, label=name)
+        for place, value in zip(places, accuracy, strict=True):
+            axes.text(107, place, f"{value:.1f}", ha="right", va="center", fontsize=9)  # clear of every interval
     axes.set_yticks(range(len(keys)), [f"{label}, {group}"[:48] for label, group in keys], parse_math=False)
     axes.set(xlim=(0, 100), xlabel="accuracy (%), with 95% intervals")
     axes.invert_yaxis()

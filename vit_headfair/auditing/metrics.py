@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
-from scipy import stats
+from scipy.special import betaincinv
 
 from ..data.examples import Grouping
 from ..data.values import MISSING
@@ -33,7 +33,7 @@ def _accuracy(hits: int, count: int, min_cell: int) -> dict[str, Any]:
         "count": int(count),
         "status": "ranked" if count >= min_cell else "too small",
         "accuracy": accuracy,
-        "accuracy_interval": _around(accuracy, stats.beta.ppf(_TAILS, hits + 0.5, count - hits + 0.5)),
+        "accuracy_interval": _around(accuracy, betaincinv(hits + 0.5, count - hits + 0.5, _TAILS)),
         "error_rate": 1 - accuracy,
     }
 

@@ -42,9 +42,9 @@ class HeadFairViT(VisionTransformer):
         if self.training:  # each share rides with its token through patch dropout
             kept = self.patch_drop(torch.cat([x, shares[:, :, None].to(x.dtype)], 2))
             x, shares = kept[:, :, :-1], kept[:, :, -1]
-        x = self.norm_pre(x)
+        x, shares = self.norm_pre(x), shares[:, None, None]
         for block in self.blocks:
-            x = block(x, shares[:, None, None])
+            x = block(x, shares)
         return self.norm(x)
 
     def forward(self, x: Tensor, region: Tensor | None = None) -> Tensor:

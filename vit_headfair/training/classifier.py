@@ -6,8 +6,6 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 from torch import Tensor, nn
 
 from ..data.batches import Batch
@@ -46,6 +44,9 @@ def pre_logits(model: HeadFairViT, batch: Batch) -> Tensor:
 
 def regressions(features: Tensor, labels: np.ndarray, weights: np.ndarray) -> Iterator[Linear]:
     """Logistic regressions, from the strongest penalty to the weakest."""
+    from sklearn.exceptions import ConvergenceWarning  # slow to import, and serving a model never needs it
+    from sklearn.linear_model import LogisticRegression
+
     centre, scale = features.mean(0), features.var(0).mean().sqrt().clamp_min(1e-12)
     inputs = ((features - centre) / scale).numpy()
     regression = LogisticRegression(max_iter=300, warm_start=True)
