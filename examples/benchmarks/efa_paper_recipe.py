@@ -1,11 +1,12 @@
 """The paper's recipe on the built-in model, tuned to the default recipe's hit rate. Run it again to resume.
 
-    python examples/benchmarks/efa_paper_recipe.py runs/paper [--budget 5]
+    python examples/benchmarks/efa_paper_recipe.py runs/paper [--budget 5] [--offset -4.2]
 
 Its best settings on the validation occupations are far from its defaults. Trained on images made at guidance 7.5, it
 learns their exaggerated look, which guidance then exaggerates again; so its images are made at guidance 2.
 """
 
+from bisect import bisect_left
 from pathlib import Path
 from typing import Literal
 
@@ -21,11 +22,11 @@ BUDGETS = {
     5: {"images": 1900, "sampling_steps": 50, "steps": 2100, "learning_rate": 3e-4},
 }
 """In multiples of the default recipe's UNet passes."""
-OFFSETS, HIT_RATE = (-4.2, -3.5, -2.8, -2.1, -1.4, -0.7, 0.0), 0.98
+OFFSETS, HIT_RATE = [round(-0.7 * step, 1) for step in range(20, -1, -1)], 0.98
 """The lowest offset to the attribute's logits that reaches this hit rate keeps the most background."""
 
 
-def main(out: Path, /, budget: Literal[1, 5] = 1) -> None:
+def main(out: Path, /, budget: Literal[1, 5] = 1, offset: float | None = None) -> None:
     pipe, folder = load_demo(), out / f"budget-{budget}"
     if not (folder / "adapter").exists():
         settings = TrainingSettings(recipe="paper", guidance_scale=2, regularisation=0.4, **BUDGETS[budget])
@@ -40,8 +41,12 @@ def main(out: Path, /, budget: Literal[1, 5] = 1) -> None:
         print(f"{suite}, offset {offset}: hit rate {figures['hit_rate']:.1%}, {figures['psnr']:.1f} dB", flush=True)
         return figures
 
-    enough = (each for each in OFFSETS if measure(each, "validation", preservation="none")["hit_rate"] >= HIT_RATE)
-    measure(next(enough, OFFSETS[-1]), "basic", images=32)
+    def is_enough(offset: float) -> bool:
+        return measure(offset, "validation", preservation="none")["hit_rate"] >= HIT_RATE
+
+    if offset is None:
+        offset = OFFSETS[bisect_left(OFFSETS, True, hi=len(OFFSETS) - 1, key=is_enough)]
+    measure(offset, "basic", images=32)
 
 
 if __name__ == "__main__":

@@ -1,10 +1,11 @@
 """A step of the paper's recipe beside a direct transcription of it, on full-size SD 1.5 with random weights.
 
-    python examples/benchmarks/efa_training_speed.py [--device cuda --dtype float16]
+    python examples/benchmarks/efa_training_speed.py [--device cuda --dtype float16 --rows 16 --repeats 5]
 
 The transcription encodes the images and the prompts in every step and makes two whole UNet passes.
 """
 
+import statistics
 import time
 from pathlib import Path
 from typing import Literal
@@ -26,7 +27,11 @@ from efa_diffusers.training.recipe import Workshop, attention_outside
 
 
 def main(
-    device: str = "cpu", dtype: Literal["float32", "float16", "bfloat16"] = "float32", size: int = 512, rows: int = 1
+    device: str = "cpu",
+    dtype: Literal["float32", "float16", "bfloat16"] = "float32",
+    size: int = 512,
+    rows: int = 1,
+    repeats: int = 1,
 ) -> None:
     pipe, settings = full_size_pipeline("sd15", getattr(torch, dtype), device), TrainingSettings(size=size)
     adapter = EFAAdapter.for_pipeline(pipe, [RACE]).to(device).train()
@@ -65,17 +70,22 @@ def main(
             switch, **batch, own_prompts=own, counterfactual_prompts=other, regularisation=1
         ).backward()
 
+    def timed(step) -> tuple[float, torch.Tensor]:
+        adapter.zero_grad()
+        started = time.perf_counter()
+        step()
+        gradient = torch.cat([parameter.grad.flatten() for parameter in adapter.parameters()]).cpu()  # waits for it
+        return time.perf_counter() - started, gradient
+
     weights = sum(p.nbytes for model in (pipe.unet, pipe.vae, pipe.text_encoder) for p in model.parameters())
     seconds, gradients = [], []
     with install(pipe.unet, adapter) as switch:
         for step in (direct, ours):
             peak = weights + flops_and_peak_bytes(step, device)[1]
-            adapter.zero_grad()
-            started = time.perf_counter()
-            step()
-            gradients.append(torch.cat([parameter.grad.flatten() for parameter in adapter.parameters()]).cpu())
-            seconds.append(time.perf_counter() - started)
-            print(f"{step.__name__}: {seconds[-1]:.2f} s, peak {peak / 2**30:.2f} GiB")
+            times, results = zip(*(timed(step) for _ in range(repeats)), strict=True)
+            seconds.append(statistics.median(times))
+            gradients.append(results[0])
+            print(f"{step.__name__}: {seconds[-1]:.3f} s, peak {peak / 2**30:.2f} GiB")
     difference = (gradients[0] - gradients[1]).norm() / gradients[0].norm()
     print(f"{seconds[0] / seconds[1]:.2f}× faster; the gradients' relative difference is {difference:.1e}")
 
