@@ -26,9 +26,11 @@ from .denoiser import UNCONDITIONAL
 from .recipe import ROUNDS, Workshop, attention_outside, require_people
 
 _NOBODY_SHARE, _STATED_SHARE = 0.125, 0.25
-_ATTENTION_WEIGHT = 0.005
-_STARTS = (0.0033, 0.036, 0.012)
-"""Where steering may start, as the signal's share of the variance: first in training, then as tried afterwards.
+_ATTENTION_WEIGHT = 0.01
+_DRIFT_WEIGHT = 0.25
+"""Of the absolute error outside the person. A squared error ignores faint changes, and they add up along a path."""
+_STARTS = (0.0033, 0.0065, 0.012, 0.036)
+"""Where steering may start, as the signal's share of the variance. Training uses the first.
 
 The noisiest timesteps decide the layout. A word there moves all of it, and even a changed face draws the background
 that the model ties to such a face. A timestep's number would not carry over to another noise schedule.
@@ -199,7 +201,8 @@ class Distillation:
         error = goals - self._denoiser.clean_coefficients(timesteps)[1] * self._denoiser.guidance * prediction
         # Errors are largest at high noise, where they move the path least.
         error = error * self._denoiser.signal_and_noise(timesteps)[0]
-        imitation = (error.square() * torch.where(masks, 1.0, regularisation)).mean()
+        outside = regularisation * (error.square() + _DRIFT_WEIGHT * error.abs())
+        imitation = torch.where(masks, error.square(), outside).mean()
         return imitation + regularisation * _ATTENTION_WEIGHT * attention_outside(attention, masks)
 
 

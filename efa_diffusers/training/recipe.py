@@ -55,7 +55,7 @@ class Recipe(Protocol):
     steps: int
     """Optimiser steps over all rounds."""
     first_timesteps: list[int]
-    """Where steering starts in training, and then the later starts to try. With none, every timestep is steered."""
+    """Where steering starts in training, and then ever later starts to try. With none, every timestep is steered."""
 
     def describe(self) -> dict[str, Any]: ...
 

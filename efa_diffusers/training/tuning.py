@@ -86,12 +86,13 @@ def train_and_tune(workshop: Workshop) -> EFAAdapter:
 
 
 def _try_later_starts(candidates: _Candidates, first_timesteps: list[int]) -> None:
-    trained = candidates.best()[1]
-    for first_timestep in first_timesteps:
-        if candidates.best()[1] is trained:
-            later = copy.deepcopy(trained)
-            later.amend(first_timestep=first_timestep)
-            candidates.check(later, first_timestep=first_timestep)
+    """Bisects for the latest start that steers as well."""
+    if first_timesteps:
+        middle, later = len(first_timesteps) // 2, copy.deepcopy(candidates.best()[1])
+        later.amend(first_timestep=first_timesteps[middle])
+        candidates.check(later, first_timestep=first_timesteps[middle])
+        holds = candidates.best()[1] is later
+        _try_later_starts(candidates, first_timesteps[middle + 1 :] if holds else first_timesteps[:middle])
 
 
 def _try_stronger_logits(candidates: _Candidates) -> None:

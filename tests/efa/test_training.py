@@ -13,6 +13,7 @@ from efa_diffusers.settings import TrainingSettings
 from efa_diffusers.training import train, validation
 from efa_diffusers.training.distill import Distillation
 from efa_diffusers.training.paper import PaperRecipe, paper_axes
+from efa_diffusers.training.recipe import ROUNDS
 from efa_diffusers.training.tuning import most_passes
 from tests.efa import tiny
 from tests.efa.workshop import ALWAYS_WHITE, paper_batch, paper_loss, workshop_for
@@ -137,6 +138,20 @@ def test_two_processes_share_the_work_and_learn_to_steer(tmp_path):
 def test_the_defaults_cost_a_twentieth_of_the_paper(demo, tmp_path):
     workshop = replace(workshop_for(demo, EFAAdapter.for_pipeline(demo, [RACE]), tmp_path), settings=TrainingSettings())
     assert most_passes(Distillation(workshop), validation.Validator(workshop)) <= 55_000
+
+
+@pytest.mark.parametrize("last_sound_start", [850, 805, 760, 670])
+def test_self_tuning_keeps_the_latest_start_that_still_steers(demo, last_sound_start, tmp_path, monkeypatch):
+    checked = []
+
+    def check(_, adapter):
+        checked.append(start := adapter.config.first_timestep)
+        return validation.Verdict({"psnr": 1000 - start}, steering=1.0 if start >= last_sound_start else 0.9)
+
+    monkeypatch.setattr(validation.Validator, "check", check)
+    adapter = train(demo, [RACE], replace(BRIEF, steps=3, images=2, batch_size=2), out=tmp_path / "race")
+    assert adapter.config.first_timestep == last_sound_start
+    assert len(checked) == ROUNDS + 2  # what the promised cost allows for
 
 
 def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
