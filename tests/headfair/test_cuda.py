@@ -5,15 +5,12 @@ import torch
 
 import vit_headfair
 from tests.headfair.world import examples, images, left_half, shortcut_model, stirred, tiny
-from vit_headfair.model.pruning import keep_heads
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 
 
 def pruned():
-    model = stirred(tiny())
-    keep_heads(model, [[0, 2, 3], [1]])
-    return model
+    return vit_headfair.prune_heads(stirred(tiny()), {0: [1], 1: [0, 2, 3]})
 
 
 def error(measured, expected):
