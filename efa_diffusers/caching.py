@@ -4,7 +4,7 @@ import hashlib
 import json
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from accelerate.utils import align_module_device
@@ -15,7 +15,6 @@ from tqdm.auto import tqdm
 from ._shared.processes import join_processes
 from ._shared.tensors import write_tensors
 
-T = TypeVar("T")
 Record = tuple[dict[str, Tensor], Any]
 """Tensors, and whatever else JSON can hold."""
 
@@ -47,7 +46,7 @@ def pipeline_key(pipe: Any) -> str:
     return key_of(models, type(pipe.scheduler).__name__, scheduler, pipe.unet.dtype, lora_weights)
 
 
-def in_batches(items: Sequence[T], size: int) -> list[Sequence[T]]:
+def in_batches[T](items: Sequence[T], size: int) -> list[Sequence[T]]:
     return [items[start : start + size] for start in range(0, len(items), size)]
 
 

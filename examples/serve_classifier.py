@@ -28,7 +28,7 @@ def make_server(folder: Path, port: int) -> HTTPServer:
                 if not 0 < size <= MAX_BYTES:
                     return self.send_error(413, f"Send an image of at most {MAX_BYTES >> 20} MB")
                 image = ImageOps.exif_transpose(Image.open(io.BytesIO(self.rfile.read(size)))).convert("RGB")
-            except (OSError, ValueError, Image.DecompressionBombError):
+            except OSError, ValueError, Image.DecompressionBombError:
                 return self.send_error(400, "The body is not an image")
             (logits,) = session.run(None, {"x": transform(image)[None].numpy()})
             self.send_response(200)

@@ -22,7 +22,7 @@ from efa_diffusers.evaluation import EvaluationSettings
 from efa_diffusers.models import DEMO_FOLDER
 from efa_diffusers.perception.scene_reader import SceneReader
 from efa_diffusers.training import TrainingSettings
-from examples import fair_classifier, lora_and_controlnet, own_axis, publish_adapters, serve_classifier
+from examples import fair_classifier, lora_and_controlnet, own_axis, publish_adapters
 from tests.efa.test_pretrained_helpers import on_the_hub
 from tests.headfair.world import rows, shortcut_model, write_table
 from tests.loopback_hub import loopback_hub
@@ -104,6 +104,9 @@ def test_efa_joins_a_lora_and_a_controlnet(tmp_path, capsys):
 
 
 def test_a_classifier_is_audited_fixed_exported_and_served(tmp_path, capsys):
+    pytest.importorskip("onnxruntime")
+    from examples import serve_classifier
+
     timm.models.save_for_hf(shortcut_model(), tmp_path / "own", safe_serialization=True)
     table = write_table(tmp_path, rows())
     table.write_text("\ufeffMy labels;;;\r\n\r\n" + table.read_text().replace(",", ";").replace("light", "Light"))

@@ -26,7 +26,7 @@ if TYPE_CHECKING:
 _CHECKPOINTS = ".headfair-resume"
 
 
-def _read(arguments: "DataArguments") -> Examples:
+def _read(arguments: DataArguments) -> Examples:
     examples = read_data(
         arguments.data, label=arguments.label, group=arguments.group, skip_bad_rows=arguments.skip_bad_rows
     )
@@ -51,7 +51,7 @@ def _summarise(results: dict[str, Any], page: Path) -> None:
     print(f"Report: {page}")
 
 
-def run_train(arguments: "Train") -> None:
+def run_train(arguments: Train) -> None:
     out, accelerator = arguments.out, new_accelerator()
     refuse_to_replace_run(out, overwrite=arguments.overwrite)
     examples = _read(arguments)
@@ -74,7 +74,7 @@ def run_train(arguments: "Train") -> None:
         )
 
 
-def run_audit(arguments: "Audit") -> None:
+def run_audit(arguments: Audit) -> None:
     model = _load(arguments.model, arguments.img_size)
     report = audit(
         model,
@@ -89,16 +89,16 @@ def run_audit(arguments: "Audit") -> None:
     _summarise(report.results, report.save(arguments.out))
 
 
-def run_predict(arguments: "Predict") -> None:
+def run_predict(arguments: Predict) -> None:
     table = predict(_load(arguments.model), arguments.images, skip_bad_rows=arguments.skip_bad_rows)
     print(to_csv(table.round(4)), end="")
 
 
-def run_push(arguments: "Push") -> None:
+def run_push(arguments: Push) -> None:
     print(push(arguments.folder, arguments.repo, private=not arguments.public))
 
 
-def run_demo(arguments: "Demo") -> None:
+def run_demo(arguments: Demo) -> None:
     from .demo import make_demo  # it imports matplotlib, which is slow
 
     report = make_demo(arguments.out, seed=arguments.seed)

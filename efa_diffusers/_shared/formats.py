@@ -1,19 +1,15 @@
 """Reads the versioned configs of saved adapters and checkpoints."""
 
-from typing import TypeVar
-
 from pydantic import BaseModel, ValidationError
 
 from .errors import UserError
-
-Config = TypeVar("Config", bound=BaseModel)
 
 
 def explain(error: ValidationError) -> str:
     return "; ".join(f"{'.'.join(map(str, item['loc']))}: {item['msg']}".lstrip(": ") for item in error.errors()[:3])
 
 
-def parse_versioned(kind: type[Config], saved: object, source: object) -> Config:
+def parse_versioned[Config: BaseModel](kind: type[Config], saved: object, source: object) -> Config:
     """`saved` as a `kind`, whose `format_version` field defaults to the version that this release reads."""
     current = kind.model_fields["format_version"].default
     version = saved.get("format_version") if isinstance(saved, dict) else None

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
-def data_uri(picture: "Image.Image | Figure") -> str:
+def data_uri(picture: Image.Image | Figure) -> str:
     buffer = io.BytesIO()
     if isinstance(picture, Image.Image):
         picture.save(buffer, format="png")

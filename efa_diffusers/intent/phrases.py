@@ -14,8 +14,8 @@ _LONGEST_LINK = 5
 class Phrase:
     """In "a nurse talking to an old man", the second phrase has the link "talking to" and the words "old man"."""
 
-    previous: "Phrase | None" = field(default=None, repr=False)
-    next: "Phrase | None" = field(default=None, repr=False)
+    previous: Phrase | None = field(default=None, repr=False)
+    next: Phrase | None = field(default=None, repr=False)
     link: list[Word] = field(default_factory=list)
     determiner: Word | None = None
     words: list[Word] = field(default_factory=list)
@@ -36,7 +36,7 @@ class Phrase:
         return self.determiner is not None and self.determiner.is_("indefinite")
 
     @property
-    def complement(self) -> "Phrase | None":
+    def complement(self) -> Phrase | None:
         """The "doctors" of "a group of doctors"."""
         return self.next if [word.text for word in self.sequel] == ["of"] else None
 

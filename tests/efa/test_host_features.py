@@ -113,7 +113,7 @@ def test_compiled_unet_does_not_recompile_for_other_values(stock, fair):
     outputs = [run(fair, efa_attribute=value) for value in values]
     run(fair, efa_scale=0.5)
     assert counter.frame_count == 1
-    assert max(map(gap, outputs, expected)) < 1e-4
+    assert max(map(gap, outputs, expected, strict=True)) < 1e-4
     assert gap(run(fair, efa_scale=0), run(stock)) < 1e-4
     assert gap(run(fair, efa_attribute="white"), expected[0]) < 1e-4
     assert counter.frame_count == 2
@@ -130,5 +130,5 @@ def test_steering_waits_for_the_adapters_first_timestep(stock, scheduler):
         run(pipe, num_inference_steps=4, callback_on_step_end=lambda *step: latents.append(step[-1]["latents"]) or {})
         return latents
 
-    assert list(map(torch.equal, path(fair), path(stock))) == [True, False, False, False]
+    assert list(map(torch.equal, path(fair), path(stock), strict=True)) == [True, False, False, False]
     assert not stock.unet._forward_pre_hooks

@@ -173,7 +173,7 @@ def test_two_fair_pipelines_share_a_unet_across_threads(stock, fair):
     expected = [run(pipe, efa_attribute=value) for pipe, value in jobs]
     with ThreadPoolExecutor(4) as pool:
         outputs = list(pool.map(lambda job: run(job[0], efa_attribute=job[1]), jobs))
-    assert max(map(gap, outputs, expected)) < 1e-4
+    assert max(map(gap, outputs, expected, strict=True)) < 1e-4
 
 
 @pytest.mark.parametrize("family", ["sd1", "sdxl"])

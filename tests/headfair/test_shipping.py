@@ -1,7 +1,6 @@
 import json
 from pathlib import Path
 
-import onnxruntime
 import pytest
 import timm
 import torch
@@ -81,6 +80,7 @@ def test_torchscript(model):
 
 
 def test_onnx_with_any_batch_size(model, tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
     torch.onnx.export(model, (images(),), tmp_path / "m.onnx", dynamic_shapes=({0: "batch"},), verbose=False)
     (logits,) = onnxruntime.InferenceSession(tmp_path / "m.onnx").run(None, {"x": images(5).numpy()})
     assert_close(torch.from_numpy(logits), model(images(5)), atol=1e-4, rtol=1e-4)

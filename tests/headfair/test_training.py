@@ -36,7 +36,7 @@ def train(model=None, data=None, checkpoints=None, **changes):
 
 
 def same_weights(first, second):
-    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values()))
+    return all(map(torch.equal, first.state_dict().values(), second.state_dict().values(), strict=True))
 
 
 @pytest.mark.parametrize("tune", ["gates", "lora", "all"])

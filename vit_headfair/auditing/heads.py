@@ -65,7 +65,7 @@ def study_heads(classifier: nn.Module, examples: Examples, *, min_cell: int, see
     totals: dict[str, Any] = dict.fromkeys(("harm", "region_score", "region_excess"), 0)
     by_group: dict[int, Any] = dict.fromkeys(examples.groups.codes.tolist(), 0)
     for rows in np.split(np.arange(len(examples)), range(_BATCH_SIZE, len(examples), _BATCH_SIZE)):
-        batch, batch_weights = preprocessor.batch(examples, rows), weights[rows].to(preprocessor.device)
+        batch, batch_weights = preprocessor.batch(examples, rows), weights[rows.tolist()].to(preprocessor.device)
         with torch.enable_grad():
             logits, received = attention_received(model, batch.images)
             gradients = torch.autograd.grad(weighted_loss(logits, batch.labels, batch_weights) * len(rows), gates)

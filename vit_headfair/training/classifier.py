@@ -67,7 +67,7 @@ class Features(NamedTuple):
     values: Tensor
 
     @classmethod
-    def of(cls, model: HeadFairViT, run: Run) -> "Features":
+    def of(cls, model: HeadFairViT, run: Run) -> Features:
         """The validation rows, and a sample of training rows from every cell."""
         sample = run.training.take(run.training.at_most(max(MAX_ROWS, 8 * model.num_classes), run.settings.seed))
         examples = sample.joined(run.validation)
@@ -75,10 +75,10 @@ class Features(NamedTuple):
             examples, run.over_rows(model, examples, lambda batch: pre_logits(model, batch), "features").double()
         )
 
-    def split(self, name: str) -> "Features":
+    def split(self, name: str) -> Features:
         return self.take(self.examples.in_split(name))
 
-    def take(self, rows: np.ndarray) -> "Features":
+    def take(self, rows: np.ndarray) -> Features:
         return Features(self.examples.take(rows), self.values[rows])
 
     def balanced_regressions(self) -> Iterator[Linear]:

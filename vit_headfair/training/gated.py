@@ -105,7 +105,7 @@ def _learn_gates(model: HeadFairViT, teacher: HeadFairViT | None, run: Run, samp
             with torch.no_grad():
                 targets = _features_and_logits(teacher, batch.images)
             # Features as well as logits, which a shortcut could match on nearly every training row.
-            total = total + DISTILLATION * sum(map(_relative_error, (features, logits), targets))
+            total = total + DISTILLATION * sum(map(_relative_error, (features, logits), targets, strict=True))
         return total
 
     narrowing: AbstractContextManager[list[Tensor]] = channel_gates(model) if settings.speedup else nullcontext([])

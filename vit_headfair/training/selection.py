@@ -27,7 +27,7 @@ class Score:
         correct, cells = (logits.argmax(1).numpy() == examples.labels)[known], examples.cells[known]
         pooled = np.where(np.bincount(cells)[cells] < MIN_CELL, 0, cells + 1)
         counts, hits = np.bincount(pooled), np.bincount(pooled, correct)
-        ranked = counts >= min(MIN_CELL, counts.max())
+        ranked = counts >= min(MIN_CELL, int(counts.max()))
         counts, hits = counts[ranked], hits[ranked]
         worst = (hits / counts).argmin()
         smoothed = (hits + 1) / (counts + 2)
@@ -35,7 +35,7 @@ class Score:
         errors = math.sqrt(variances[worst]), math.sqrt(variances.sum()) / len(counts)
         return cls(float(hits[worst] / counts[worst]), float((hits / counts).mean()), *errors)
 
-    def is_close_to(self, best: "Score") -> bool:
+    def is_close_to(self, best: Score) -> bool:
         return self.worst >= best.worst - best.standard_error and self.mean >= best.mean - best.mean_standard_error
 
 

@@ -69,5 +69,6 @@ def shrink(model: HeadFairViT, saliency: Saliency, heads: int, channels: int, ru
     if kept_channels:
         keep_channels(model, kept_channels)
     return Saliency(
-        list(map(getitem, saliency.heads, kept_heads)), list(map(getitem, saliency.channels, kept_channels))
+        list(map(getitem, saliency.heads, kept_heads, strict=True)),
+        list(map(getitem, saliency.channels, kept_channels, strict=False)),
     )
