@@ -1,5 +1,6 @@
-"""What a prompt has already settled about the person in the image."""
+"""What a prompt has already settled about the people in the image."""
 
+from .negative import excluded_values
 from .reader import Intent, PromptReader, read_prompt
 
-__all__ = ["Intent", "PromptReader", "read_prompt"]
+__all__ = ["Intent", "PromptReader", "excluded_values", "read_prompt"]
