@@ -1,7 +1,7 @@
 """Runs a command line whose subcommands are dataclasses with a `run` method."""
 
-import atexit
 import gc
+import os
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -23,9 +23,13 @@ class PushArguments:
 
 
 def launch(program: str, description: str, commands: Mapping[str, Any], arguments: Sequence[str] | None) -> None:
-    # Full collections over the objects that torch's imports make cost seconds, at the start and again at exit.
+    # Full collections over the objects that torch's imports make cost seconds. The last one, at exit, has to run:
+    # after gc.freeze(), triton's bindings report all their objects as leaked.
     gc.set_threshold(*gc.get_threshold()[:2], 1000)
-    atexit.register(gc.freeze)
+    if not sys.stderr.isatty():
+        # tqdm reads these when it is imported. In a log, other libraries' bars then show only if they take long.
+        for option in ("TQDM_DELAY", "TQDM_MININTERVAL"):
+            os.environ.setdefault(option, "30")
     try:
         tyro.extras.subcommand_cli_from_dict(
             dict(commands), prog=program, description=description, args=arguments
