@@ -2,6 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -11,6 +13,7 @@ from torch.nn.functional import cosine_similarity
 from torchvision.transforms.functional import pil_to_tensor
 
 from ..settings import EvaluationSettings
+from .checkpoints import download_checkpoint, read_checkpoint
 
 INSTALL_HINT = 'install the "evaluate" extra: pip install ".[evaluate]" in a clone of the project'
 
@@ -20,15 +23,27 @@ def as_tensor(images: Sequence[Image.Image]) -> Tensor:
 
 
 def _load_lpips(_: EvaluationSettings, device: torch.device) -> Any:
-    from torchmetrics.image import LearnedPerceptualImagePatchSimilarity
+    # The public metric class can only load its weights itself, which torch refuses.
+    from torchmetrics.functional.image import lpips
+    from torchvision.models import AlexNet_Weights
 
-    return LearnedPerceptualImagePatchSimilarity(normalize=True, reduction="none", sync_on_compute=False).to(device)
+    alexnet = read_checkpoint(download_checkpoint(AlexNet_Weights.IMAGENET1K_V1.url))
+    linear = read_checkpoint(Path(lpips.__file__).with_name("lpips_models") / "alex.pth")
+    model: Any = lpips._LPIPS(pretrained=False, net="alex", pnet_rand=True)
+    # AlexNet's "features.3.weight" is "slice2.3.weight" here.
+    model.net.load_state_dict({name: alexnet["features." + name.partition(".")[2]] for name in model.net.state_dict()})
+    model.lins.load_state_dict({name.removeprefix("lin"): weight for name, weight in linear.items()})
+    return model.to(device)
 
 
 def _load_inception(_: EvaluationSettings, device: torch.device) -> Any:
+    from torch_fidelity.feature_extractor_inceptionv3 import URL_INCEPTION_V3
     from torchmetrics.image.fid import FrechetInceptionDistance
 
-    return FrechetInceptionDistance().inception.to(device)
+    # torch-fidelity unpickles whatever file it gets, so it gets a copy that holds nothing but tensors.
+    with TemporaryDirectory() as folder:
+        torch.save(read_checkpoint(download_checkpoint(URL_INCEPTION_V3)), copy := Path(folder, "inception.pth"))
+        return FrechetInceptionDistance(feature_extractor_weights_path=str(copy)).inception.to(device)
 
 
 def _load_clip(settings: EvaluationSettings, device: torch.device) -> Any:
@@ -90,10 +105,8 @@ class Networks:
         """LPIPS with the person blacked out in both images."""
         if (metric := self._loaded.get("lpips")) is None:
             return {}
-        metric.reset()
-        return {
-            "lpips": metric(*((x * ~masks[:, None]).to(self._device) for x in (images, references))).reshape(-1).cpu()
-        }
+        outside = ((x * ~masks[:, None]).to(self._device) for x in (images, references))
+        return {"lpips": metric(*outside, normalize=True).reshape(-1).cpu()}
 
 
 def frechet_distance(pairs: Iterable[tuple[Tensor, Tensor]]) -> float:

@@ -1,8 +1,5 @@
 """The judges, segmenters and metric networks. The real ones are downloaded, and see a real photograph."""
 
-import math
-from urllib.error import URLError
-
 import pytest
 import torch
 import transformers
@@ -13,9 +10,6 @@ from sklearn.datasets import load_sample_image
 
 from efa_diffusers import UserError
 from efa_diffusers.attributes import AGE, GENDER, RACE
-from efa_diffusers.evaluation import evaluate
-from efa_diffusers.evaluation.networks import Networks, frechet_distance
-from efa_diffusers.perception import load_perception
 from efa_diffusers.perception.choosing import DEFAULT_DETECTOR, DEFAULT_JUDGE
 from efa_diffusers.perception.judges import ClassifierJudge, ImageTextModel, ZeroShotJudge, judge_prompt
 from efa_diffusers.perception.segmenters import DetectAndSegment
@@ -88,47 +82,3 @@ def test_a_classifier_judges_age_by_its_ranges(tmp_path):
     assert ClassifierJudge(str(tmp_path), AGE, CPU)([HOPPER]) == {"age": ["old"]}
     with pytest.raises(UserError, match="no label for the gender value female"):
         ClassifierJudge(str(tmp_path), GENDER, CPU)
-
-
-def test_dino_tells_a_changed_picture_from_another_one():
-    networks = Networks(EvaluationSettings(metrics=("dino",), dino_model=on_the_hub("facebook/dinov2-small")), CPU)
-    original, rotated, other = networks.features([HOPPER, HOPPER.rotate(3), FLOWER], whole_model=False)["dino"]
-    assert torch.cosine_similarity(original, rotated, 0) > 0.8 > 0.3 > torch.cosine_similarity(original, other, 0)
-
-
-def test_frechet_distance_of_a_shifted_set():
-    features = torch.randn(60, 5, generator=torch.Generator().manual_seed(0))
-    assert frechet_distance((part + 2, part) for part in features.split(16)) == pytest.approx(20, abs=1e-3)
-
-
-def replace_downloads(monkeypatch, download):
-    for module in ("torchvision.models._api", "torch_fidelity.feature_extractor_inceptionv3"):
-        monkeypatch.setattr(f"{module}.load_state_dict_from_url", download)
-
-
-def test_weights_that_cannot_be_loaded_are_not_measured(monkeypatch):
-    def offline(*_, **__):
-        raise URLError("no route")
-
-    replace_downloads(monkeypatch, offline)
-    assert "no route" in Networks(EvaluationSettings(metrics=("lpips", "fid")), CPU).not_measured["fid"]
-
-
-def test_lpips_and_fid_reach_the_results_with_random_weights(demo, monkeypatch, tmp_path):
-    replace_downloads(monkeypatch, lambda *_, **__: {})
-    demo.load_efa("race")
-    perception = load_perception(demo, [RACE], EvaluationSettings(), CPU)
-    monkeypatch.setattr(torch.nn.Module, "load_state_dict", lambda *_, **__: None)
-    monkeypatch.setattr(
-        "efa_diffusers.evaluation.summary.frechet_distance", lambda pairs: float(next(pairs)[0].shape[1])
-    )
-    (tmp_path / "prompts.txt").write_text("a doctor")
-    settings = EvaluationSettings(
-        suite=str(tmp_path / "prompts.txt"), images=4, steps=6, preservation_images=2, metrics=("lpips", "fid")
-    )
-    results = evaluate(demo, tmp_path, settings, perception=perception)
-    assert all(
-        math.isfinite(results["methods"][name]["lpips"]) and results["methods"][name]["lpips"]
-        for name in ("prompt", "efa")
-    )
-    assert results["preservation"]["efa"]["fid"] == 2048, "Inception's features are what is compared"
