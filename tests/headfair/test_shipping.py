@@ -74,11 +74,6 @@ def test_compile_and_export(model):
     assert_close(exported(images(), ~left_half()), model(images(), ~left_half()))
 
 
-@pytest.mark.filterwarnings("ignore:.*torch.jit.script.*")
-def test_torchscript(model):
-    assert_close(torch.jit.script(model)(images(), left_half()), model(images(), left_half()))
-
-
 def test_onnx_with_any_batch_size(model, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     torch.onnx.export(model, (images(),), tmp_path / "m.onnx", dynamic_shapes=({0: "batch"},), verbose=False)

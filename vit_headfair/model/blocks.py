@@ -37,8 +37,6 @@ class RegionBias(nn.Module):
 
     def forward(self, region: Tensor) -> Tensor:
         mask = region * self.weight[:, None, None]
-        if torch.jit.is_scripting():
-            return mask
         # A mask that needs a gradient is traced through one attention kernel and lowered through another, which fails.
         return mask.detach() if torch.compiler.is_exporting() and not self.training else mask
 
