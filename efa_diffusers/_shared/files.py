@@ -35,8 +35,10 @@ def atomic_files(folder: Path) -> Iterator[Path]:
     try:
         yield draft
         if folder.exists():
-            for file in sorted(draft.iterdir()):
-                file.replace(folder / file.name)
+            for file in sorted(path for path in draft.rglob("*") if path.is_file()):
+                place = folder / file.relative_to(draft)
+                place.parent.mkdir(parents=True, exist_ok=True)
+                file.replace(place)
         else:
             draft.rename(folder)
     finally:

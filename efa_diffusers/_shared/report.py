@@ -19,6 +19,8 @@ from .files import atomic_files
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+REPORT_FILES = ("results.json", "report.html")
+
 
 def data_uri(picture: Image.Image | Figure) -> str:
     buffer = io.BytesIO()
