@@ -5,19 +5,25 @@ import io
 import os
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 
 from .errors import UserError
 from .files import atomic_file
+from .grids import GRID_READERS, Grid
+from .text import check_size, read_text
 
-MAX_TABLE_BYTES = 512 * 2**20
+__all__ = ["MAX_TITLE_LINES", "column_key", "fold", "is_table", "read_table", "read_text", "to_csv", "write_table"]
+
 MAX_TITLE_LINES = 20
 _SEPARATORS = ",;\t|"
+_WHOLE_LINE = "\x1f"  # no text holds it, so a table of one column keeps its commas
 _INVISIBLE = dict.fromkeys(map(ord, "\0\u200b\ufeff"))
 _FORMULA = re.compile(r"\s*(?![+-]?\d+(\.\d+)?$)[=+\-@]")
+Wanted = list[list[str]]
 
 
 def fold(text: str) -> str:
@@ -30,73 +36,141 @@ def column_key(heading: str) -> str:
     return re.sub(r"[ _-]+", "_", fold(heading))
 
 
-def read_text(path: Path) -> str:
-    if path.stat().st_size > MAX_TABLE_BYTES:
-        raise UserError(f"{path} is larger than the limit of {MAX_TABLE_BYTES >> 20} MB.")
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise UserError(f"{path} is not UTF-8 text. Save it as 'CSV UTF-8'.") from error
+def is_table(path: Path) -> bool:
+    """Whether the name is one that only a table has. `read_table` reads any other file as delimited text too."""
+    return path.suffix.lower() in (".csv", ".tsv", *GRID_READERS)
 
 
 def read_table(path: str | os.PathLike[str], columns: Sequence[str | tuple[str, ...]]) -> pd.DataFrame:
     """Read every named column as stripped strings, under its `column_key`, indexed by line number.
 
-    The header is the first line that holds all of `columns`, which also settles the separator. A tuple lists one
-    column's alternative headings; it is returned under the first. Only an empty cell is empty: `NA` stays `NA`.
+    The file is delimited text, a workbook, Parquet, JSON or JSON Lines. The header is the first line that holds all
+    of `columns`, which also settles the separator. A tuple lists one column's alternative headings; it is returned
+    under the first. Only an empty cell is empty: `NA` stays `NA`.
     """
     path = Path(path)
-    lines = list(io.StringIO(read_text(path)))
+    check_size(path)
     wanted = [[column_key(name) for name in ((column,) if isinstance(column, str) else column)] for column in columns]
-    start, separator, header = _find_header(path, lines[: MAX_TITLE_LINES + 1], wanted)
-    reader = csv.reader(lines[start + 1 :], delimiter=separator, skipinitialspace=True, strict=False)
-    rows: dict[int, list[str]] = {}
-    line = start + 2
-    try:
-        for row in reader:
-            cells = [cell.strip() for cell in row]
-            if any(cells[len(header) :]):
-                raise UserError(f"{path}, line {line}: more cells than headings. Quote cells that hold {separator!r}.")
-            if any("\n" in cell for cell in row):
-                _refuse_open_quote(lines[line - 1 : start + 1 + reader.line_num], separator)
-            if any(cells) and lines[line - 1].strip() != lines[start].strip():  # joined files repeat their header
-                rows[line] = (cells + [""] * len(header))[: len(header)]
-            line = start + 2 + reader.line_num
-    except csv.Error as error:
-        raise UserError(f"{path}, line {line}: a quotation mark is not closed, or a cell is too long.") from error
-    if not rows:
+    if read_grids := GRID_READERS.get(path.suffix.lower()):
+        header, rows = _from_grids(path, read_grids(path, wanted[0][0]), wanted)
+    else:
+        header, rows = _from_text(path, wanted)
+    names = _column_names(path, header, wanted)
+    width, headings, kept = len(names), [cell.strip() for cell in header.cells], {}
+    for line, row in rows:
+        cells = [cell.strip() for cell in row]
+        if len(cells) > width and any(cells[width:]):
+            raise UserError(f"{path}, line {line}: more cells than headings. Quote cells that hold the separator.")
+        if any(cells) and cells != headings:  # joined files repeat their header
+            kept[line] = cells if len(cells) == width else (cells + [""] * width)[:width]
+    if not kept:
         raise UserError(f"{path} has no rows under its header.")
-    table = pd.DataFrame(list(rows.values()), index=pd.Index(list(rows), name="line"), columns=header, dtype=str)
+    table = pd.DataFrame(list(kept.values()), index=pd.Index(list(kept), name="line"), columns=names, dtype=str)
     return table.loc[:, table.columns != ""]
 
 
-def _refuse_open_quote(record: list[str], separator: str) -> None:
-    # An open quote swallows the rows below it. Only these records are read strictly, so `"a" ,b` stays acceptable.
-    list(csv.reader(record, delimiter=separator, skipinitialspace=True, strict=True))
+class _Reading(NamedTuple):
+    """One line near the top, split in one way."""
+
+    number: int
+    separator: str
+    cells: list[str]
+
+    @property
+    def keys(self) -> list[str]:
+        return [column_key(cell) for cell in self.cells]
+
+    @property
+    def filled(self) -> int:
+        return sum(map(bool, self.keys))
+
+    def missing(self, wanted: Wanted) -> list[str]:
+        return [names[0] for names in wanted if not set(names) & set(self.keys)]
+
+    def preference(self, names: list[str]) -> int:
+        return min(index for index, name in enumerate(names) if name in self.keys)
 
 
-def _find_header(path: Path, lines: list[str], wanted: list[list[str]]) -> tuple[int, str, list[str]]:
-    if not any(line.strip() for line in lines):
+def _from_grids(path: Path, grids: dict[str, Grid], wanted: Wanted) -> tuple[_Reading, Iterable[tuple[int, list[str]]]]:
+    headers = {
+        name: _find_header([_Reading(n, "", row) for n, row in enumerate(grid[: MAX_TITLE_LINES + 1])], wanted)
+        for name, grid in grids.items()
+        if any(map(any, grid))
+    }
+    if not headers:
+        raise UserError(f"{path} is empty.")
+    if len(fitting := [name for name, header in headers.items() if not header.missing(wanted)]) > 1:
+        raise UserError(f"{path} has such a table on several sheets: {', '.join(fitting)}. Keep one of them.")
+    name = min(headers, key=lambda name: len(headers[name].missing(wanted)))
+    below = headers[name].number + 1
+    return headers[name], enumerate(grids[name][below:], below + 1)
+
+
+def _from_text(path: Path, wanted: Wanted) -> tuple[_Reading, Iterable[tuple[int, list[str]]]]:
+    lines = list(io.StringIO(read_text(path)))
+    if not any(line.strip() for line in lines[: MAX_TITLE_LINES + 1]):
         raise UserError(f"{path} is empty.")
     readings = [
-        (number, separator, [column_key(cell) for cell in cells])
-        for number, line in enumerate(lines)
+        _Reading(number, separator, cells)
+        for number, line in enumerate(lines[: MAX_TITLE_LINES + 1])
         for separator in _SEPARATORS
         for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
     ]
+    header = _find_header(readings, wanted)
+    return header, _records(path, lines, header.number + 1, header.separator if header.cells[1:] else _WHOLE_LINE)
 
-    def missing(header: list[str]) -> list[str]:
-        return [names[0] for names in wanted if not set(names) & set(header)]
 
-    number, separator, header = min(readings, key=lambda reading: (len(missing(reading[2])), len(reading[2]) < 2))
-    if missing(header):
-        found = ", ".join(filter(None, header))[:1000]
-        raise UserError(f"{path} has no column {', '.join(missing(header))}. Line {number + 1} has: {found}.")
-    if repeated := sorted({name for name in header if name and header.count(name) > 1}):
+def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader, line = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True), start + 1
+    try:
+        for row in reader:
+            if start + reader.line_num > line or (row and "\n" in row[-1]):
+                # An open quote swallows the rows below. Only such records are read strictly, so `"a" ,b` is accepted.
+                record = lines[line - 1 : start + reader.line_num]
+                list(csv.reader(record, delimiter=separator, skipinitialspace=True, strict=True))
+            yield line, row
+            line = start + 1 + reader.line_num
+    except csv.Error as error:
+        raise UserError(f"{path}, line {line}: a quotation mark is not closed, or a cell is too long.") from error
+
+
+def _find_header(readings: list[_Reading], wanted: Wanted) -> _Reading:
+    """The first reading that holds the most columns, unless it is a title such as `Prompts` over the real header."""
+    fewest = min(len(reading.missing(wanted)) for reading in readings)
+    best = [reading for reading in readings if len(reading.missing(wanted)) == fewest]
+    if fewest:
+        return min(best, key=lambda reading: reading.filled < 2)
+    header, *others = sorted(best, key=lambda reading: (reading.number, -len(reading.cells)))
+    for other in others:
+        if header.filled == 1 and other.number > header.number and _is_title(header, other, readings, wanted[0]):
+            header = other
+    return header
+
+
+def _is_title(lone: _Reading, later: _Reading, readings: list[_Reading], names: list[str]) -> bool:
+    """Whether a lone heading is a title over `later`, or heads one column in which `later` is a row of prose."""
+    lines = [reading for reading in readings if reading.separator == later.separator and reading.filled]
+    as_preferred = later.preference(names) <= lone.preference(names)
+    if later.filled == 1:
+        return as_preferred and not any(lone.number < line.number < later.number for line in lines)
+    if len(lone.cells) > 1:
+        return lone.separator == later.separator
+    above = [line for line in lines if lone.number < line.number < later.number]
+    widths = {len(line.cells) for line in lines if line.number > later.number}
+    is_prose = later.separator == "," and not as_preferred and (above or any(" " in cell for cell in later.cells))
+    return widths == {len(later.cells)} and not is_prose
+
+
+def _column_names(path: Path, header: _Reading, wanted: Wanted) -> list[str]:
+    keys = header.keys
+    if missing := header.missing(wanted):
+        found = ", ".join(filter(None, keys))[:1000]
+        raise UserError(f"{path} has no column {', '.join(missing)}. Line {header.number + 1} has: {found}.")
+    if repeated := sorted({name for name in keys if name and keys.count(name) > 1}):
         raise UserError(f"{path} has more than one column named {', '.join(repeated)}. Rename or delete one.")
     for names in wanted:
-        header[header.index(next(name for name in names if name in header))] = names[0]
-    return number, separator, header
+        keys[keys.index(names[header.preference(names)])] = names[0]
+    return keys
 
 
 def to_csv(table: pd.DataFrame) -> str:

@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from efa_diffusers._shared.errors import UserError
-from efa_diffusers._shared.tables import read_table, to_csv
+from efa_diffusers._shared.tables import read_table, read_text, to_csv
 
 CLEAN = "file,skin_tone\na.jpg,NA\nb.jpg,None\n"
 
@@ -43,7 +43,7 @@ def test_files_as_people_save_them_read_alike(tmp_path, text):
         (CLEAN + "c.jpg,dark,brown\n", "line 4: more cells"),
         (CLEAN + 'c.jpg,"dark\nd.jpg,light\n', "line 4: a quotation mark"),
         ("file,skin_tone,File\na,b,c\n", "more than one column named file"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
+        (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not text"),
     ],
 )
 def test_unusable_files_name_the_cause(tmp_path, content, cause):
@@ -62,3 +62,46 @@ def test_no_written_cell_is_a_formula(text):
     assert [row[0].removeprefix("'") for row in rows] == [io.StringIO(text, newline=None).read()] * 2
     assert not any(row[0].lstrip().startswith(tuple("=+-@")) for row in rows)
     assert rows[1][1] == "-1.5"
+
+
+@given(st.text("ab ,;\néñßÄ€“–Ã", min_size=3), st.sampled_from(["utf-8", "utf-8-sig", "utf-16", "cp1252"]))
+def test_text_is_read_in_the_usual_encodings(tmp_path_factory, text, encoding):
+    path = tmp_path_factory.getbasetemp() / "text"
+    path.write_bytes(f"a café {text}".encode(encoding))
+    assert read_text(path) == f"a café {text}"
+
+
+TABLE = pd.DataFrame({"File": ["a.jpg", "b.jpg"], "age": [3, None], "race": ["NA", "Métis"]})
+
+
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.xlsx", lambda path: TABLE.to_excel(path, index=False, startrow=2, startcol=1)),
+        ("t.parquet", TABLE.to_parquet),
+        ("t.jsonl", lambda path: TABLE.to_json(path, orient="records", lines=True)),
+        ("t.json", lambda path: TABLE.to_json(path, orient="records", lines=True)),
+        *(("t.JSON", lambda path, o=o: TABLE.to_json(path, orient=o)) for o in ("records", "columns", "split")),
+        ("t.json", lambda path: TABLE.to_json(path, orient="table", index=False)),
+    ],
+)
+def test_other_formats_read_alike(tmp_path, name, write):
+    write(tmp_path / name)
+    table = read_table(tmp_path / name, ["file", "race"])
+    assert table.to_dict("list") == {"file": ["a.jpg", "b.jpg"], "age": ["3", ""], "race": ["NA", "Métis"]}
+
+
+def test_a_workbook_must_leave_no_doubt_about_its_sheet(tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as book:
+        TABLE[["File"]].to_excel(book, sheet_name="Notes")
+        TABLE.to_excel(book, sheet_name="Labels")
+    assert len(read_table(tmp_path / "t.xlsx", ["file", "race"])) == 2
+    with pytest.raises(UserError, match="several sheets: Notes, Labels"):
+        read_table(tmp_path / "t.xlsx", ["file"])
+
+
+@pytest.mark.parametrize("name", ["t.xlsx", "t.parquet", "t.json"])
+def test_damaged_files_are_named(tmp_path, name):
+    (tmp_path / name).write_text(CLEAN)
+    with pytest.raises(UserError, match=name):
+        read_table(tmp_path / name, ["file"])
