@@ -28,6 +28,7 @@ class Hub(ThreadingHTTPServer):
         self.private = set()
         self.gated = set()
         self.read_only = False
+        self.down_at = None  # paths that hold this text get a web page and a 503
 
     def commit_of(self, repo):
         files = sorted(self.repos[repo].items())
@@ -50,7 +51,14 @@ class _Handler(BaseHTTPRequestHandler):
     def refuse(self, status, code):
         self.reply({"error": code}, status, {"X-Error-Code": code})
 
+    def is_down(self):
+        if down := self.server.down_at is not None and self.server.down_at in self.path:
+            self.reply(b"<html>Service Unavailable</html>", 503, {"Content-Type": "text/html"})
+        return down
+
     def do_GET(self):
+        if self.is_down():
+            return None
         hub, path = self.server, unquote(urlsplit(self.path).path)
         match = re.fullmatch(r"/([^/]+/[^/]+)/resolve/([^/]+)/(.+)", path)
         if not match or match[1] not in hub.repos:
@@ -71,6 +79,8 @@ class _Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         hub, path = self.server, urlsplit(self.path).path
         body = self.rfile.read(int(self.headers["Content-Length"]))
+        if self.is_down():
+            return None
         if hub.read_only:
             return self.refuse(403, "Forbidden")
         if path == "/api/validate-yaml":
