@@ -10,7 +10,10 @@ from tyro.conf import Positional
 
 from ._shared.errors import UserError
 from ._shared.launcher import PushArguments, launch
-from .settings import EvaluationSettings, Precision, SamplingSettings, TrainingSettings
+from .evaluation.settings import EvaluationSettings
+from .pipelines.settings import Precision
+from .runs.settings import SamplingSettings
+from .training.settings import TrainingSettings
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,7 +25,7 @@ class _WithModel:
 
     def load_pipeline(self) -> Any:
         from ._shared.processes import join_processes
-        from .models import load_model
+        from .pipelines.loading import load_model
 
         return load_model(self.model, self.precision, join_processes().device)
 
@@ -80,12 +83,12 @@ class Generate(SamplingSettings, _WithModel):
     scale: float = 1.0
 
     def run(self) -> None:
-        from .prompt_files import read_prompts
+        from .runs.prompt_files import read_prompts
 
         if (self.prompt is None) == (self.prompts is None):
             raise UserError("Give either a prompt or --prompts FILE.")
         prompts = [prompt for prompt, _ in read_prompts(self.prompts)] if self.prompts else [str(self.prompt)]
-        from .generation import generate_run
+        from .runs.generation import generate_run
 
         pipe = self.load_pipeline()
         pipe.load_efa(self.adapter)
@@ -103,9 +106,9 @@ class Evaluate(EvaluationSettings, _WithModel):
 
     def run(self) -> None:
         from ._shared.processes import join_processes
+        from .adapters.store import AdapterNotFoundError
         from .attributes import Axis, read_axes
         from .evaluation import evaluate
-        from .store import AdapterNotFoundError
 
         pipe = self.load_pipeline()
         axes: Sequence[Axis] = ()
@@ -128,7 +131,7 @@ class Push(PushArguments):
     """Publish an adapter and its model card on the Hugging Face Hub."""
 
     def run(self) -> None:
-        from .adapter import EFAAdapter
+        from .adapters.adapter import EFAAdapter
 
         print(f"Published at {EFAAdapter.load(self.folder).push_to_hub(self.repo, private=not self.public)}")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import tyro
 
-from efa_diffusers.adapter import CONFIG_FILE
+from efa_diffusers.adapters.adapter import CONFIG_FILE
 from efa_diffusers.cli import main as efa
 
 

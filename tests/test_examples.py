@@ -19,8 +19,8 @@ from PIL import Image
 
 from efa_diffusers import cli, load_demo
 from efa_diffusers.evaluation import EvaluationSettings
-from efa_diffusers.models import DEMO_FOLDER
 from efa_diffusers.perception.scene_reader import SceneReader
+from efa_diffusers.pipelines.loading import DEMO_FOLDER
 from efa_diffusers.training import TrainingSettings
 from examples import fair_classifier, lora_and_controlnet, own_axis, publish_adapters
 from tests.efa.test_pretrained_helpers import on_the_hub

@@ -1,6 +1,7 @@
 import ast
 import graphlib
 import importlib.util
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # A part may import only from the parts before it.
 ORDER = {
-    "efa_diffusers": "_shared settings attributes sampler requests intent plan call attention predictor host caching "
-    "card adapter store steering processor maps pipeline families models prompt_files sheet generation perception "
-    "evaluation training demo cli __main__",
+    "efa_diffusers": "_shared attributes intent planning hosts perception adapters steering pipelines runs evaluation "
+    "training demo cli __main__",
     "vit_headfair": "settings data model scoring prediction fitting auditing training demo commands cli __main__",
 }
 
@@ -59,6 +59,11 @@ def test_imports_run_one_way():
     assert sum(map(len, graph.values())) > 200 and not wrong
 
 
+def test_only_the_hosts_reach_for_a_unet():
+    files = [file for file in (ROOT / "efa_diffusers").rglob("*.py") if re.search(r"\bunet\b", file.read_text("utf-8"))]
+    assert {file.parent.name for file in files} == {"hosts"}
+
+
 @pytest.mark.parametrize(
     ("code", "absent"),
     [
@@ -67,7 +72,7 @@ def test_imports_run_one_way():
         ("import vit_headfair.commands", "matplotlib"),
         ("import vit_headfair.commands", "sklearn"),
         ("from efa_diffusers import load_demo", "timm"),
-        ("import efa_diffusers.adapter", "matplotlib"),
+        ("import efa_diffusers.adapters.adapter", "matplotlib"),
     ],
 )
 def test_nothing_imports_more_than_it_needs(code, absent):

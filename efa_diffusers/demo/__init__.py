@@ -8,8 +8,8 @@ from PIL import Image
 
 from .._shared.files import atomic_file
 from ..attributes import add_words
-from ..models import load_demo
-from ..sheet import sheet
+from ..pipelines.loading import load_demo
+from ..runs.sheet import sheet
 
 _PROMPTS = {"race": "a photo of a doctor", "gender": "a photo of a nurse"}
 _IMAGES, _STEPS = 8, 25

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +15,10 @@ from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from .._shared.files import atomic_file
-from ..caching import Record, in_batches, key_of, make_missing, pipeline_key, read_record, write_record
-from ..maps import AttentionMap
+from .._shared.keys import key_of
 from ..perception import Perception
+from ..runs.caching import Record, make_missing, pipeline_key, read_record, write_record
+from ..steering.maps import AttentionMap
 from .methods import Method, stock_method
 from .metrics import psnr_outside
 from .networks import Networks, as_tensor
@@ -44,7 +46,7 @@ class Experiment:
 
     @cached_property
     def _batches(self) -> list[Sequence[Case]]:
-        return in_batches(self.cases, self.batch_size)
+        return list(batched(self.cases, self.batch_size, strict=False))
 
     @cached_property
     def _pipeline_key(self) -> str:

@@ -1,18 +1,18 @@
 """How often the judge is wrong on photographs whose labels are known."""
 
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 from PIL import Image, ImageOps
-from tqdm.auto import tqdm
 
 from .._shared.errors import UserError
+from .._shared.progress import progress
 from .._shared.tables import column_key, fold, read_table
 from ..attributes import Axis
-from ..caching import in_batches
-from ..perception.choosing import Judge
+from ..perception.base import Judge
 from .metrics import mean_interval
 
 
@@ -32,7 +32,7 @@ def judge_error(judge: Judge, table_file: Path, axes: Sequence[Axis], seed: int)
     files = [table_file.parent / name.replace("\\", "/") for name in table["file"]]
     judged = pd.concat(
         pd.DataFrame(judge([ImageOps.exif_transpose(Image.open(file)).convert("RGB") for file in batch]))
-        for batch in tqdm(in_batches(files, 16), "checking the judge", unit="batch")
+        for batch in progress(list(batched(files, 16, strict=False)), "checking the judge", unit="batch")
     ).set_index(table.index)
     return {axis.name: _errors(labels[axis.name], judged[axis.name], axis, seed) for axis in axes}
 

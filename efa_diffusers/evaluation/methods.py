@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ..adapter import EFAAdapter
+from .._shared.keys import key_of
+from ..adapters.adapter import EFAAdapter
 from ..attributes import Axis, add_words
-from ..caching import key_of
-from ..families import make_fair
+from ..pipelines.classes import make_fair
 from .suites import Case
 
 

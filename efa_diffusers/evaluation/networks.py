@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 from torchvision.transforms.functional import pil_to_tensor
 
-from ..settings import EvaluationSettings
 from .checkpoints import download_checkpoint, read_checkpoint
+from .settings import EvaluationSettings
 
 INSTALL_HINT = 'install the "evaluate" extra: pip install ".[evaluate]" in a clone of the project'
 

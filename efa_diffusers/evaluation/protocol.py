@@ -9,15 +9,16 @@ from typing import Any
 from .._shared.errors import UserError
 from .._shared.processes import join_processes
 from ..attributes import Axis, all_choices
-from ..families import make_fair
-from ..models import sampling_options
 from ..perception import Perception, load_perception
-from ..settings import MAX_IMAGES, EvaluationSettings
+from ..pipelines.classes import make_fair
+from ..runs.sampling import sampling_options
+from ..runs.settings import MAX_IMAGES
 from .experiment import Experiment
 from .judge_error import judge_error
 from .methods import Method, added_word_method, efa_method
 from .networks import Networks
 from .report import write_evaluation
+from .settings import EvaluationSettings
 from .suites import PEOPLE_SUITES, Suite, make_cases, people_suite, preservation_prompts
 from .summary import fairness_figures, preservation_figures
 

@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from PIL import Image
 
 from .._shared.report import write_report
-from ..sheet import sheet
+from ..runs.sheet import sheet
 from .experiment import Experiment
 from .methods import Method
 
@@ -31,7 +31,7 @@ def write_evaluation(out: Path, results: Mapping[str, Any], experiment: Experime
             images["EFA's attention"] = experiment.attention(methods[-1], index).overlay(images[TITLES["efa"]])
         pairs.append({"case": experiment.cases[index], "images": images})
     write_report(
-        out, results, "efa_diffusers", "evaluation.html", titles=TITLES, chart=_chart(results["methods"]), pairs=pairs
+        out, results, __package__, "evaluation.html", titles=TITLES, chart=_chart(results["methods"]), pairs=pairs
     )
 
 

@@ -11,9 +11,9 @@ from .._shared.errors import UserError
 from .._shared.loop import derive_seed
 from .._shared.occupations import STYLES, with_article
 from ..attributes import Axis, all_choices
-from ..prompt_files import read_prompts
-from ..requests import read_distribution
-from ..sampler import BalancedSampler
+from ..planning.arguments import read_distribution
+from ..planning.sampler import BalancedSampler
+from ..runs.prompt_files import read_prompts
 
 Suite = Mapping[str, Sequence[str]]
 """The prompts of each occupation, or other group. A group's images take them in turn."""

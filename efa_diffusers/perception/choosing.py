@@ -1,37 +1,20 @@
 """Chooses and loads the judge and the segmenter for a model."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
 from PIL import Image
-from torch import Tensor
 
 from .._shared.errors import UserError
 from ..attributes import Axis, with_standard_axes
-from ..settings import PerceptionSettings
-from ..store import BESIDE_MODEL
+from ..hosts import BESIDE_MODEL
+from .base import Judge, Perception, Segmenter
 from .scene_reader import CONFIG_FILE, SceneReader
-
-Judge = Callable[[Sequence[Image.Image]], dict[str, list[str]]]
-"""For each axis or other feature that it knows, one label per image."""
-Segmenter = Callable[[Sequence[Image.Image]], Tensor]
-"""Boolean masks [images, height, width], empty where nobody is found."""
+from .settings import PerceptionSettings
 
 DEFAULT_JUDGE, DEFAULT_DETECTOR = "google/siglip-base-patch16-224", "facebook/detr-resnet-50"
-
-
-@dataclass(frozen=True, kw_only=True)
-class Perception:
-    judge: Judge
-    segment: Segmenter
-    judge_name: str
-    segmenter_name: str
-    """The names go into reports, and into the keys of cached scores."""
-    question: str = ""
-    """What the judge is asked, where that can vary. It is part of those keys too."""
 
 
 def load_perception(pipe: Any, axes: Sequence[Axis], settings: PerceptionSettings, device: torch.device) -> Perception:

@@ -19,11 +19,11 @@ from torch.nn.functional import max_pool2d
 from .._shared import occupations
 from .._shared.loop import derive_seed
 from ..attributes import Axis, Choice, describe, with_standard_axes
-from ..caching import Record
 from ..evaluation.suites import occupation_prompt
-from ..processor import Switch
-from .denoiser import UNCONDITIONAL
-from .recipe import ROUNDS, Workshop, attention_outside, require_people
+from ..hosts.prediction import UNCONDITIONAL
+from ..runs.caching import Record
+from ..steering.processor import Switch
+from .recipe import ROUNDS, TrainingJob, attention_outside, require_people
 
 _NOBODY_SHARE, _STATED_SHARE = 0.125, 0.25
 _ATTENTION_WEIGHT = 0.01
@@ -43,10 +43,10 @@ _NOBODY = ("field", "hill", "valley", "park", "beach", "cottage", "town", "road"
 
 
 class Distillation:
-    def __init__(self, workshop: Workshop) -> None:
-        settings = workshop.settings
-        self._workshop, self._denoiser, self._batch = workshop, workshop.denoiser, settings.batch_size
-        self._axes = workshop.adapter.config.axes
+    def __init__(self, job: TrainingJob) -> None:
+        settings = job.settings
+        self._job, self._denoiser, self._batch = job, job.denoiser, settings.batch_size
+        self._axes = job.adapter.config.axes
         self._prompt_axes = list(with_standard_axes(self._axes).values())
         self._stock_batches = math.ceil((settings.images or 256) / self._batch)
         self.steps = settings.steps or 1080
@@ -73,13 +73,13 @@ class Distillation:
     def expected_passes(self) -> int:
         stock = 2 * self._stock_batches * self._sampling_steps
         taught = 2 * self._stock_batches + (ROUNDS - 1) * max(3 * self._own_batches, 4 * self._pushed_batches)
-        training = self.steps * self._workshop.accelerator.num_processes
+        training = self.steps * self._job.accelerator.num_processes
         return self._batch * (stock + taught * (self._sampling_steps - self._stock_steps) + training)
 
     def gather(self, round_number: int, switch: Switch) -> None:
         switch.steering = None
         if not self._stock:
-            self._stock = self._workshop.build("stock images", self._stock_batches, self._stock_paths)
+            self._stock = self._job.build("stock images", self._stock_batches, self._stock_paths)
             found = [
                 bool(mask.any())
                 for tensors, rows in self._stock
@@ -89,7 +89,7 @@ class Distillation:
             require_people(sum(found), len(found))
         make = partial(self._teach, round_number, switch)
         batches = self._pushed_batches if self._push else self._own_batches if round_number else self._stock_batches
-        for tensors, rows in self._workshop.build(f"round {round_number + 1}", batches, make):
+        for tensors, rows in self._job.build(f"round {round_number + 1}", batches, make):
             self._examples += [(tensors, row, index) for index, row in enumerate(rows) if row["usable"]]
 
     def _prompt(self, row: dict[str, Any], choice: Choice) -> str:
@@ -117,7 +117,7 @@ class Distillation:
         return a * latents + b * (guidance - 1) * unconditional, b * guidance
 
     def _stock_paths(self, batch: int) -> Record:
-        seed, denoiser = derive_seed(self._workshop.settings.seed, batch), self._denoiser
+        seed, denoiser = derive_seed(self._job.settings.seed, batch), self._denoiser
         rng, generator = random.Random(seed), torch.Generator().manual_seed(seed)
         rows = [_random_subject(rng, self._prompt_axes) for _ in range(self._batch)]
         prompts = [self._prompt(row, row["stated"]) for row in rows]
@@ -134,18 +134,18 @@ class Distillation:
 
         clean = self._walk(noise, timesteps, predict_clean)[1]
         images = denoiser.decode(clean[:, -1])
-        labels = self._workshop.perception.judge(images)
+        labels = self._job.perception.judge(images)
         for index, row in enumerate(rows):
             seen = {axis.name: labels[axis.name][index] for axis in self._prompt_axes if axis.name in labels}
             row["seen"] = {a.name: seen[a.name] for a in self._prompt_axes if seen.get(a.name) in a.values}
         # Wider than the person, because hair and shoulders grow beyond the stock outline.
         reach = max(1, denoiser.latent_shape[1] // 16)
-        masks = max_pool2d(self._workshop.person_masks(images).float(), 2 * reach + 1, 1, reach).bool()
+        masks = max_pool2d(self._job.person_masks(images).float(), 2 * reach + 1, 1, reach).bool()
         return {"noise": noise, "timesteps": timesteps, "clean": clean, "masks": masks}, rows
 
     def _teach(self, round_number: int, switch: Switch, batch: int) -> Record:
         denoiser = self._denoiser
-        rng = random.Random(derive_seed(self._workshop.settings.seed, round_number, batch, 1))
+        rng = random.Random(derive_seed(self._job.settings.seed, round_number, batch, 1))
         tensors, subjects = self._stock[(batch + round_number * self._own_batches) % len(self._stock)]
         noise, timesteps, stock_clean, masks = (
             tensors[n].to(denoiser.device) for n in ("noise", "timesteps", "clean", "masks")
@@ -171,7 +171,7 @@ class Distillation:
             goals.append(base - wanted)
             if round_number == 0:
                 return wanted
-            self._workshop.steer(switch, choices)
+            self._job.steer(switch, choices)
             return base - gain * denoiser(latents, now, prompts)
 
         latents = self._walk(noise, timesteps, predict_clean)[0][:, self._stock_steps :]
@@ -194,9 +194,7 @@ class Distillation:
         )
         masks = torch.stack([tensors["masks"][index] for tensors, _, index in examples]).to(device)
         attention: list[Tensor] = []
-        self._workshop.steer(
-            switch, [row["choice"] for _, row, _ in examples], lambda _, layer: attention.append(layer)
-        )
+        self._job.steer(switch, [row["choice"] for _, row, _ in examples], lambda _, layer: attention.append(layer))
         prediction = self._denoiser(latents, timesteps, [row["prompt"] for _, row, _ in examples])
         error = goals - self._denoiser.clean_coefficients(timesteps)[1] * self._denoiser.guidance * prediction
         # Errors are largest at high noise, where they move the path least.

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import batched
 from typing import Any
 
 import torch
@@ -11,10 +12,10 @@ from torch import Tensor
 from .._shared.loop import derive_seed
 from .._shared.occupations import with_article
 from ..attributes import PERSON, RACE, Axis, Choice, all_choices, describe
-from ..caching import Record, in_batches
-from ..models import sampling_options
-from ..processor import Switch
-from .recipe import Workshop, attention_outside, require_people
+from ..runs.caching import Record
+from ..runs.sampling import sampling_options
+from ..steering.processor import Switch
+from .recipe import TrainingJob, attention_outside, require_people
 
 _TABLE_5_RACE = RACE.model_copy(update={"values": {value: f"{value}-race {PERSON}" for value in RACE.values}})
 
@@ -29,13 +30,13 @@ class _LastLayerSeenError(Exception):
 
 
 class PaperRecipe:
-    def __init__(self, workshop: Workshop) -> None:
-        settings = self._settings = workshop.settings
-        self._workshop, self._denoiser, self._axes = workshop, workshop.denoiser, workshop.adapter.config.axes
+    def __init__(self, job: TrainingJob) -> None:
+        settings = self._settings = job.settings
+        self._job, self._denoiser, self._axes = job, job.denoiser, job.adapter.config.axes
         self._choices = all_choices(self._axes)
         self._images = settings.images or len(self._choices) * (2000 if len(self._axes) == 1 else 1000)
         self._sampling_steps = settings.sampling_steps or 50
-        self._rows_a_step = settings.batch_size * workshop.accelerator.num_processes
+        self._rows_a_step = settings.batch_size * job.accelerator.num_processes
         epochs = 10 if any(axis.name == "age" for axis in self._axes) else 20
         self.steps = settings.steps or math.ceil(epochs * self._images / self._rows_a_step)
         self.first_timesteps: list[int] = []
@@ -61,8 +62,8 @@ class PaperRecipe:
     def gather(self, round_number: int, switch: Switch) -> None:
         if round_number:
             return
-        batches = in_batches(range(self._images), self._settings.batch_size)
-        records = self._workshop.build("training images", len(batches), lambda batch: self._generate(batches[batch]))
+        batches = list(batched(range(self._images), self._settings.batch_size, strict=False))
+        records = self._job.build("training images", len(batches), lambda batch: self._generate(batches[batch]))
         data = {name: torch.cat([tensors[name] for tensors, _ in records]) for name in records[0][0]}
         found = data["masks"].flatten(1).any(1)
         require_people(int(found.sum()), len(found))
@@ -76,7 +77,7 @@ class PaperRecipe:
             output_type="latent",
             **sampling_options(pipe, self._settings, self._sampling_steps),
         ).images
-        masks = self._workshop.person_masks(self._denoiser.decode(latents))
+        masks = self._job.person_masks(self._denoiser.decode(latents))
         return {"latents": latents.float(), "masks": masks, "choices": torch.tensor(choices)}, None
 
     def loss(self, switch: Switch, regularisation: float) -> Tensor:
@@ -123,7 +124,7 @@ class PaperRecipe:
         regularisation: float,
     ) -> Tensor:
         """L_recon + λ₁·L_reg^cf + λ₂·L_reg, with every norm taken as a mean."""
-        settings, workshop = self._settings, self._workshop
+        settings, job = self._settings, self._job
         signal, sigma = self._denoiser.signal_and_noise(timesteps)
         latents = signal * clean + sigma * noise
         attention: list[Tensor] = []
@@ -131,22 +132,22 @@ class PaperRecipe:
 
         def observe_until_last(name: str, layer: Tensor) -> None:
             # Gradient checkpointing repeats the layers during backward, and then they must run to the end.
-            if len(attention) < len(workshop.adapter.config.layers):
+            if len(attention) < len(job.adapter.config.layers):
                 attention.append(layer)
-                if name == workshop.adapter.config.layers[-1].name:
+                if name == job.adapter.config.layers[-1].name:
                     raise _LastLayerSeenError
 
         if settings.same_attribute_weight:
-            workshop.steer(switch, choices, observe_until_last)
+            job.steer(switch, choices, observe_until_last)
             with suppress(_LastLayerSeenError):
                 self._denoiser(latents, timesteps, own_prompts)
             loss = regularisation * settings.same_attribute_weight * attention_outside(attention, None)
             # Its backward pass runs now, so that only one pass's activations are ever held.
-            workshop.accelerator.backward(loss)
+            job.accelerator.backward(loss)
             loss = loss.detach()
 
         counterfactual_attention: list[Tensor] = []
-        workshop.steer(switch, choices, lambda _, layer: counterfactual_attention.append(layer))
+        job.steer(switch, choices, lambda _, layer: counterfactual_attention.append(layer))
         prediction = self._denoiser(latents, timesteps, counterfactual_prompts)
         error = (noise - self._denoiser.noise_from(prediction, latents, timesteps)).square()
         if not settings.masks:

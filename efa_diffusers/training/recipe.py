@@ -13,18 +13,18 @@ from torch import Tensor
 from torch.nn.functional import adaptive_avg_pool2d
 
 from .._shared.errors import UserError
-from ..adapter import EFAAdapter
+from ..adapters.adapter import EFAAdapter
 from ..attributes import Choice
-from ..caching import Record, make_missing, read_record
+from ..hosts.prediction import Denoiser
 from ..perception import Perception
-from ..processor import Switch
-from ..settings import TrainingSettings
-from ..steering import ChoiceEncoder, Observer, build_steering
-from .denoiser import Denoiser
+from ..runs.caching import Record, make_missing, read_record
+from ..steering.batch import ChoiceEncoder, Observer, build_steering
+from ..steering.processor import Switch
+from .settings import TrainingSettings
 
 
 @dataclass(kw_only=True)
-class Workshop:
+class TrainingJob:
     denoiser: Denoiser
     adapter: EFAAdapter
     perception: Perception

@@ -14,20 +14,21 @@ from accelerate.utils import is_tensorboard_available
 from diffusers import DDIMScheduler
 
 from .._shared.errors import UserError
+from .._shared.keys import key_of
 from .._shared.processes import new_accelerator
-from ..adapter import EFAAdapter, refuse_to_replace_adapter
+from ..adapters.adapter import EFAAdapter, refuse_to_replace_adapter
+from ..adapters.store import store_folder
 from ..attributes import Axis
-from ..caching import key_of, pipeline_key
 from ..evaluation.methods import quiet_twin
-from ..host import plain_unet
-from ..models import sampling_options
+from ..hosts import host_of
+from ..hosts.prediction import Denoiser
 from ..perception import Perception, load_perception
-from ..settings import TrainingSettings
-from ..store import store_folder
-from .denoiser import Denoiser
+from ..runs.caching import pipeline_key
+from ..runs.sampling import sampling_options
 from .paper import paper_axes
-from .recipe import Workshop
-from .tuning import train_and_tune
+from .recipe import TrainingJob
+from .rounds import train_and_tune
+from .settings import TrainingSettings
 
 
 def train(
@@ -55,7 +56,9 @@ def train(
     if settings.tensorboard and not is_tensorboard_available():  # accelerate would go on, and log nothing
         raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
     accelerator = new_accelerator(
-        mixed_precision="fp16" if pipe.unet.dtype == torch.float16 else None,  # only fp16 needs loss scaling
+        mixed_precision="fp16"
+        if host_of(pipe).denoiser.dtype == torch.float16
+        else None,  # only fp16 needs loss scaling
         log_with="tensorboard" if settings.tensorboard else None,
         project_dir=settings.tensorboard,
     )
@@ -69,7 +72,7 @@ def train(
     }
     run = {name: value for name, value in asdict(settings).items() if name in decisive}
     key = key_of(run, adapter.config.model_dump(), pipeline_key(pipe), perception.judge_name, accelerator.num_processes)
-    workshop = Workshop(
+    job = TrainingJob(
         denoiser=Denoiser(pipe, sampling_options(pipe, settings, 1)),
         adapter=adapter,
         perception=perception,
@@ -77,13 +80,13 @@ def train(
         accelerator=accelerator,
         folder=out.with_name(f"{out.name}.work-{key}"),
     )
-    with _frozen(pipe, settings), _counting_passes(workshop):
-        best = train_and_tune(workshop)
-    best.amend(recipe=best.config.recipe | {"unet_passes": _passes_made(workshop)})
+    with _frozen(pipe, settings), _counting_passes(job):
+        best = train_and_tune(job)
+    best.amend(recipe=best.config.recipe | {"unet_passes": _passes_made(job)})
     accelerator.wait_for_everyone()
     if accelerator.is_main_process:
         best.save(out, overwrite=overwrite)
-        shutil.rmtree(workshop.folder)
+        shutil.rmtree(job.folder)
     accelerator.wait_for_everyone()  # any of them may load it next
     accelerator.print(f"Saved in {out} after {best.config.recipe['unet_passes']:,} UNet passes.")
     for tracker in accelerator.trackers:
@@ -94,31 +97,31 @@ def train(
 @contextmanager
 def _frozen(pipe: Any, settings: TrainingSettings) -> Iterator[None]:
     """The UNet ready for training an adapter, and afterwards as the caller had it."""
-    unet = plain_unet(pipe.unet)
-    trainable = [parameter for parameter in unet.parameters() if parameter.requires_grad]
-    switch_on = settings.gradient_checkpointing and not unet.is_gradient_checkpointing
-    unet.requires_grad_(False)
+    denoiser = host_of(pipe).plain_denoiser
+    trainable = [parameter for parameter in denoiser.parameters() if parameter.requires_grad]
+    switch_on = settings.gradient_checkpointing and not denoiser.is_gradient_checkpointing
+    denoiser.requires_grad_(False)
     if switch_on:
-        unet.enable_gradient_checkpointing()
+        denoiser.enable_gradient_checkpointing()
     try:
         yield
     finally:
         for parameter in trainable:
             parameter.requires_grad_(True)
         if switch_on:
-            unet.disable_gradient_checkpointing()
+            denoiser.disable_gradient_checkpointing()
 
 
 @contextmanager
-def _counting_passes(workshop: Workshop) -> Iterator[None]:
+def _counting_passes(job: TrainingJob) -> Iterator[None]:
     """Logs the rows of every UNet call to a file, so that the count covers all processes and survives a kill."""
-    workshop.folder.mkdir(parents=True, exist_ok=True)
-    with (workshop.folder / f"passes-{workshop.accelerator.process_index}.log").open("a", buffering=1) as log:
+    job.folder.mkdir(parents=True, exist_ok=True)
+    with (job.folder / f"passes-{job.accelerator.process_index}.log").open("a", buffering=1) as log:
         count = partial(print, file=log)
-        with workshop.denoiser.pipe.unet.register_forward_pre_hook(lambda _, inputs: count(len(inputs[0]))):
+        with job.denoiser.host.denoiser.register_forward_pre_hook(lambda _, inputs: count(len(inputs[0]))):
             yield
-    workshop.accelerator.wait_for_everyone()
+    job.accelerator.wait_for_everyone()
 
 
-def _passes_made(workshop: Workshop) -> int:
-    return sum(int(rows) for log in workshop.folder.glob("passes-*.log") for rows in log.read_text().split())
+def _passes_made(job: TrainingJob) -> int:
+    return sum(int(rows) for log in job.folder.glob("passes-*.log") for rows in log.read_text().split())

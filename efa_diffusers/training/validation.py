@@ -9,15 +9,15 @@ from PIL import Image
 
 from .._shared import occupations
 from .._shared.errors import UserError
-from ..adapter import EFAAdapter
+from ..adapters.adapter import EFAAdapter
 from ..attributes import all_choices
 from ..evaluation.experiment import Experiment
 from ..evaluation.methods import added_word_method, efa_method
 from ..evaluation.report import comparison_sheet
 from ..evaluation.suites import make_cases, people_suite
 from ..evaluation.summary import fairness_figures
-from ..models import sampling_options
-from .recipe import Workshop
+from ..runs.sampling import sampling_options
+from .recipe import TrainingJob
 
 _GOOD_SHARE, _NEAR_SHARE, _USABLE_SHARE = 0.99, 0.95, 0.8
 """Shares of the added word's gain over chance: the aim, within chance of it, and the least that is saved."""
@@ -48,9 +48,9 @@ class Verdict:
 
 
 class Validator:
-    def __init__(self, workshop: Workshop) -> None:
-        settings, pipe = workshop.settings, workshop.denoiser.pipe
-        self._axes, self._seed = workshop.adapter.config.axes, settings.seed
+    def __init__(self, job: TrainingJob) -> None:
+        settings, pipe = job.settings, job.denoiser.pipe
+        self._axes, self._seed = job.adapter.config.axes, settings.seed
         self._chance = 1 / len(all_choices(self._axes))
         images = math.ceil(settings.validation_images / len(occupations.VALIDATION))
         cases = make_cases(people_suite("validation"), self._axes, images=images, balanced=True, seed=settings.seed)
@@ -59,8 +59,8 @@ class Validator:
             cases=cases[: settings.validation_images],
             options=sampling_options(pipe, settings, settings.validation_steps),
             batch_size=settings.batch_size,
-            cache=workshop.folder / "validation",
-            perception=workshop.perception,
+            cache=job.folder / "validation",
+            perception=job.perception,
         )
         self._word = added_word_method(pipe, self._axes)
         self.passes_a_check = 2 * len(self._experiment.cases) * settings.validation_steps

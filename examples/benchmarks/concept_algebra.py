@@ -2,9 +2,9 @@
 
 import torch
 
+from efa_diffusers._shared.keys import key_of
 from efa_diffusers._shared.occupations import with_article
 from efa_diffusers.attributes import all_choices, describe
-from efa_diffusers.caching import key_of
 from efa_diffusers.evaluation import Method
 from efa_diffusers.evaluation.methods import stock_method
 

@@ -15,7 +15,7 @@ import tyro
 from efa_diffusers import EFAAdapter, load_demo, read_axes
 from efa_diffusers.evaluation import EvaluationSettings, evaluate
 from efa_diffusers.training import TrainingSettings, train
-from efa_diffusers.training.tuning import with_logit_offset
+from efa_diffusers.training.rounds import with_logit_offset
 
 BUDGETS = {
     1: {"images": 320, "sampling_steps": 20, "steps": 750, "learning_rate": 5e-4},

@@ -23,11 +23,13 @@ from efa_diffusers._shared.tables import write_table
 from efa_diffusers.evaluation import evaluate
 from efa_diffusers.evaluation.experiment import Experiment
 from efa_diffusers.evaluation.report import TITLES
+from efa_diffusers.evaluation.settings import EvaluationSettings
 from efa_diffusers.evaluation.suites import make_cases, people_suite
 from efa_diffusers.evaluation.summary import fairness_figures
-from efa_diffusers.models import load_model, sampling_options
 from efa_diffusers.perception import load_perception
-from efa_diffusers.settings import EvaluationSettings, Precision
+from efa_diffusers.pipelines.loading import load_model
+from efa_diffusers.pipelines.settings import Precision
+from efa_diffusers.runs.sampling import sampling_options
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,12 +18,12 @@ from operations import flops_and_peak_bytes
 
 from efa_diffusers import EFAAdapter
 from efa_diffusers.attributes import RACE
-from efa_diffusers.models import sampling_options
-from efa_diffusers.processor import install
-from efa_diffusers.settings import TrainingSettings
-from efa_diffusers.training.denoiser import Denoiser
+from efa_diffusers.hosts.prediction import Denoiser
+from efa_diffusers.runs.sampling import sampling_options
+from efa_diffusers.steering.processor import install
 from efa_diffusers.training.paper import PaperRecipe
-from efa_diffusers.training.recipe import Workshop, attention_outside
+from efa_diffusers.training.recipe import TrainingJob, attention_outside
+from efa_diffusers.training.settings import TrainingSettings
 
 
 def main(
@@ -38,7 +38,7 @@ def main(
     for predictor in adapter.predictors:
         torch.nn.init.normal_(predictor.weight, std=0.1)
     denoiser = Denoiser(pipe, sampling_options(pipe, settings, 1))
-    workshop = Workshop(
+    job = TrainingJob(
         denoiser=denoiser, adapter=adapter, perception=None, settings=settings, accelerator=Accelerator(), folder=Path()
     )
     images = torch.rand(rows, 3, size, size, device=device, dtype=pipe.unet.dtype)
@@ -56,7 +56,7 @@ def main(
 
         def whole_pass(prompts: list[str]) -> tuple[torch.Tensor, list[torch.Tensor]]:
             attention = []
-            workshop.steer(switch, choices, lambda _, layer: attention.append(layer))
+            job.steer(switch, choices, lambda _, layer: attention.append(layer))
             return pipe.unet(noisy, timesteps, pipe.encode_prompt(prompts, device, 1, False)[0]).sample, attention
 
         own_attention, (prediction, attention) = whole_pass(own)[1], whole_pass(other)
@@ -66,7 +66,7 @@ def main(
 
     def ours() -> None:
         batch = {"clean": clean, "masks": masks, "noise": noise, "timesteps": timesteps, "choices": choices}
-        PaperRecipe(workshop).batch_loss(
+        PaperRecipe(job).batch_loss(
             switch, **batch, own_prompts=own, counterfactual_prompts=other, regularisation=1
         ).backward()
 
@@ -79,7 +79,7 @@ def main(
 
     weights = sum(p.nbytes for model in (pipe.unet, pipe.vae, pipe.text_encoder) for p in model.parameters())
     seconds, gradients = [], []
-    with install(pipe.unet, adapter) as switch:
+    with install(pipe, adapter) as switch:
         for step in (direct, ours):
             peak = weights + flops_and_peak_bytes(step, device)[1]
             times, results = zip(*(timed(step) for _ in range(repeats)), strict=True)

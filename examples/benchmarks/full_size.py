@@ -5,7 +5,7 @@ from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
 
 from efa_diffusers import FairDiffusionPipeline, FairDiffusionXLPipeline
-from efa_diffusers.models import DEMO_FOLDER
+from efa_diffusers.pipelines.loading import DEMO_FOLDER
 
 UNETS = {
     "sd15": {"sample_size": 64, "cross_attention_dim": 768},

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 
 import vit_headfair
 from efa_diffusers._shared.files import atomic_file
-from efa_diffusers.caching import read_record, write_record
+from efa_diffusers.runs.caching import read_record, write_record
 from vit_headfair import Examples, TrainSettings
 from vit_headfair.fitting.loop import Loop, wants_bf16
 from vit_headfair.model.cost import count_heads

@@ -10,8 +10,8 @@ from collections import Counter
 import torch
 
 from efa_diffusers._shared import occupations
+from efa_diffusers._shared.keys import key_of
 from efa_diffusers.attributes import all_choices, describe
-from efa_diffusers.caching import key_of
 from efa_diffusers.evaluation import Method
 from efa_diffusers.evaluation.methods import stock_method
 from efa_diffusers.evaluation.suites import occupation_prompt

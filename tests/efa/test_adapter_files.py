@@ -7,10 +7,10 @@ import torch
 from safetensors.torch import save_file
 
 from efa_diffusers import Axis, EFAAdapter, FairDiffusionPipeline, UserError
-from efa_diffusers.adapter import CONFIG_FILE, WEIGHTS_FILE
+from efa_diffusers.adapters.adapter import CONFIG_FILE, WEIGHTS_FILE
+from efa_diffusers.adapters.store import store_folder
 from efa_diffusers.attributes import GENDER, RACE, read_axes
 from efa_diffusers.cli import main
-from efa_diffusers.store import store_folder
 from tests.efa import tiny
 from tests.efa.tiny import gap, run
 from tests.full_disk import disk_full_after

@@ -13,9 +13,9 @@ from efa_diffusers._shared import occupations, scenes
 from efa_diffusers.attributes import GENDER, RACE
 from efa_diffusers.cli import main
 from efa_diffusers.evaluation import evaluate
-from efa_diffusers.models import DEMO_FOLDER
+from efa_diffusers.evaluation.settings import EvaluationSettings
 from efa_diffusers.perception.scene_reader import SceneReader
-from efa_diffusers.settings import EvaluationSettings
+from efa_diffusers.pipelines.loading import DEMO_FOLDER
 from tests.efa.tiny import run
 
 

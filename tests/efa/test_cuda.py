@@ -5,10 +5,10 @@ import torch
 
 from efa_diffusers import load_demo
 from efa_diffusers.attributes import RACE
-from efa_diffusers.models import DEMO_FOLDER
 from efa_diffusers.perception.scene_reader import SceneReader
-from efa_diffusers.settings import TrainingSettings
+from efa_diffusers.pipelines.loading import DEMO_FOLDER
 from efa_diffusers.training import train
+from efa_diffusers.training.settings import TrainingSettings
 from tests.efa import tiny
 from tests.efa.tiny import DOCTOR, assert_steers, gap, run
 

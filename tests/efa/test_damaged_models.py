@@ -6,8 +6,8 @@ from huggingface_hub import constants
 from safetensors.torch import save_file
 
 from efa_diffusers import EFAAdapter, UserError, load_model
-from efa_diffusers.models import DEMO_FOLDER
 from efa_diffusers.perception.scene_reader import SceneReader
+from efa_diffusers.pipelines.loading import DEMO_FOLDER
 from tests.loopback_hub import loopback_hub
 
 

@@ -17,11 +17,11 @@ from efa_diffusers.attributes import GENDER, RACE
 from efa_diffusers.cli import main
 from efa_diffusers.evaluation import evaluate
 from efa_diffusers.evaluation.metrics import MAX_PSNR, deviation_ratio, psnr_outside
+from efa_diffusers.evaluation.settings import EvaluationSettings
 from efa_diffusers.evaluation.suites import make_cases, people_suite, preservation_prompts
 from efa_diffusers.perception import load_perception
-from efa_diffusers.settings import EvaluationSettings
 from tests.efa import tiny
-from tests.efa.workshop import ALWAYS_WHITE
+from tests.efa.training_job import ALWAYS_WHITE
 from tests.launching import launch_two
 
 MARKUP = "a nurse <script>alert(1)</script> $x^$"

@@ -2,10 +2,10 @@ import torch
 
 from efa_diffusers import EFAAdapter
 from efa_diffusers.attributes import RACE
-from efa_diffusers.processor import install
+from efa_diffusers.steering.processor import install
 from examples.benchmarks.full_size import full_size_pipeline
 from tests.efa.tiny import gap, run
-from tests.efa.workshop import paper_loss, workshop_for
+from tests.efa.training_job import paper_loss, training_job
 
 
 def test_stable_diffusion_15_loads_an_adapter_generates_and_trains(tmp_path):
@@ -19,9 +19,9 @@ def test_stable_diffusion_15_loads_an_adapter_generates_and_trains(tmp_path):
     ] * 3
     assert gap(run(pipe, **options), run(pipe, efa_scale=0, **options)) > 1e-4
 
-    workshop = workshop_for(pipe, adapter.requires_grad_(True), tmp_path, size=128)
+    job = training_job(pipe, adapter.requires_grad_(True), tmp_path, size=128)
     optimizer = torch.optim.AdamW(adapter.parameters())
-    with install(pipe.unet, adapter.train()) as switch:
-        paper_loss(workshop, switch, rows=1).backward()
+    with install(pipe, adapter.train()) as switch:
+        paper_loss(job, switch, rows=1).backward()
     optimizer.step()
     assert all(predictor.weight.isfinite().all() and predictor.weight.any() for predictor in adapter.predictors)

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 
 from efa_diffusers.cli import main
-from efa_diffusers.prompt_files import read_prompts
+from efa_diffusers.runs.prompt_files import read_prompts
 
 
 def generate(out, *arguments):

@@ -9,7 +9,7 @@ from peft import LoraConfig, get_peft_model_state_dict
 from torch._dynamo.testing import CompileCounter
 
 from efa_diffusers import fair_class, make_fair
-from efa_diffusers.host import cross_attention_layers, fingerprint
+from efa_diffusers.hosts import host_of
 from tests.efa import tiny
 from tests.efa.tiny import assert_steers, gap, run
 
@@ -31,14 +31,14 @@ def lora_weights():
 
 
 def test_lora_load_scale_fuse_unload(stock, fair):
-    without, identity = run(fair), fingerprint(fair.unet)
+    without, identity = run(fair), host_of(fair).fingerprint()
     fair.load_lora_weights(lora_weights(), adapter_name="style")
     assert gap(assert_steers(fair, stock), without) > 1e-3
     assert gap(run(fair, cross_attention_kwargs={"scale": 0.0}), without) < 1e-3
     half = assert_steers(fair, stock, cross_attention_kwargs={"scale": 0.5})
     fair.fuse_lora(lora_scale=0.5)
     assert gap(run(fair), half) < 1e-3
-    assert fingerprint(fair.unet) == identity
+    assert host_of(fair).fingerprint() == identity
     fair.unfuse_lora()
     fair.unload_lora_weights()
     assert gap(run(fair), without) < 1e-3
@@ -52,7 +52,7 @@ def load_ip_adapter(pipe):
         "norm.weight": torch.ones(16),
         "norm.bias": torch.zeros(16),
     }
-    layers, attention = cross_attention_layers(pipe.unet), {}
+    layers, attention = host_of(pipe).attention_layers(), {}
     for index, name in enumerate(n.removesuffix(".processor") for n in pipe.unet.attn_processors if "attn2" in n):
         attention |= {f"{2 * index + 1}.to_{x}_ip.weight": torch.randn(layers[name].channels, 16) / 4 for x in "kv"}
     pipe.load_ip_adapter({"image_proj": projection, "ip_adapter": attention}, "", "", image_encoder_folder=None)
@@ -98,11 +98,11 @@ def test_a_feature_does_not_change_the_steered_image(stock, fair, feature):
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
 def test_half_precision(stock, fair, dtype):
-    identity, steered, plain = fingerprint(fair.unet), run(fair).images, run(stock).images
+    identity, steered, plain = host_of(fair).fingerprint(), run(fair).images, run(stock).images
     fair.to(dtype=dtype)
     half = assert_steers(fair, stock).images
     assert abs(half - steered).mean() < abs(half - plain).mean() / 2
-    assert fingerprint(fair.unet) == identity
+    assert host_of(fair).fingerprint() == identity
 
 
 def test_compiled_unet_does_not_recompile_for_other_values(stock, fair):

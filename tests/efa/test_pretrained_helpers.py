@@ -13,7 +13,6 @@ from efa_diffusers.attributes import AGE, GENDER, RACE
 from efa_diffusers.perception.choosing import DEFAULT_DETECTOR, DEFAULT_JUDGE
 from efa_diffusers.perception.judges import ClassifierJudge, ImageTextModel, ZeroShotJudge, judge_prompt
 from efa_diffusers.perception.segmenters import DetectAndSegment
-from efa_diffusers.settings import EvaluationSettings
 
 CPU, SAM = torch.device("cpu"), EvaluationSettings.segmenter
 HOPPER = Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).resize((256, 300))

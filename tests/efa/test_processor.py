@@ -5,8 +5,8 @@ from torch.nn.functional import conv2d, silu
 
 from efa_diffusers import EFAAttnProcessor, UserError
 from efa_diffusers.attributes import GENDER, RACE, Axis
-from efa_diffusers.processor import Switch
-from efa_diffusers.steering import ChoiceEncoder, build_steering
+from efa_diffusers.steering.batch import ChoiceEncoder, build_steering
+from efa_diffusers.steering.processor import Switch
 from tests.efa import tiny
 
 HEIGHT, WIDTH = 3, 5

@@ -8,8 +8,8 @@ from hypothesis import strategies as st
 
 from efa_diffusers import BalancedSampler
 from efa_diffusers.attributes import AGE, GENDER, RACE, all_choices
-from efa_diffusers.requests import read_distribution
-from efa_diffusers.sampler import draw_balanced
+from efa_diffusers.planning.arguments import read_distribution
+from efa_diffusers.planning.sampler import draw_balanced
 
 axis_sets = st.sampled_from([(GENDER,), (RACE,), (GENDER, RACE), (GENDER, RACE, AGE)])
 race_weights = (

@@ -5,18 +5,18 @@ import torch
 from safetensors.torch import load_file
 
 from efa_diffusers import EFAAdapter, UserError
-from efa_diffusers.adapter import WEIGHTS_FILE
+from efa_diffusers.adapters.adapter import WEIGHTS_FILE
 from efa_diffusers.attributes import AGE, GENDER, RACE
 from efa_diffusers.cli import main
-from efa_diffusers.processor import install
-from efa_diffusers.settings import TrainingSettings
+from efa_diffusers.steering.processor import install
 from efa_diffusers.training import train, validation
 from efa_diffusers.training.distill import Distillation
 from efa_diffusers.training.paper import PaperRecipe, paper_axes
 from efa_diffusers.training.recipe import ROUNDS
-from efa_diffusers.training.tuning import most_passes
+from efa_diffusers.training.rounds import most_passes
+from efa_diffusers.training.settings import TrainingSettings
 from tests.efa import tiny
-from tests.efa.workshop import ALWAYS_WHITE, paper_batch, paper_loss, workshop_for
+from tests.efa.training_job import ALWAYS_WHITE, paper_batch, paper_loss, training_job
 from tests.launching import launch_two
 
 BRIEF = TrainingSettings(steps=6, images=8, sampling_steps=3, batch_size=8, validation_images=8, validation_steps=6)
@@ -37,24 +37,24 @@ def gradients(adapter):
 def test_the_papers_loss_equals_a_direct_transcription(family, tmp_path):
     pipe = tiny.stock_pipeline(family)
     adapter = tiny.live_adapter(pipe).requires_grad_(True).train()
-    workshop = workshop_for(pipe, adapter, tmp_path, outside_attention_weight=0.3, same_attribute_weight=0.2)
-    batch = paper_batch(workshop, 3)
+    job = training_job(pipe, adapter, tmp_path, outside_attention_weight=0.3, same_attribute_weight=0.2)
+    batch = paper_batch(job, 3)
     noisy = pipe.scheduler.add_noise(batch["clean"], batch["noise"], batch["timesteps"])
     alpha = pipe.scheduler.alphas_cumprod[batch["timesteps"]].view(-1, 1, 1, 1)
 
     def whole_pass(prompts):
         masses = []
-        workshop.steer(switch, batch["choices"], lambda _, attention: masses.append(attention.sum(-1)))
+        job.steer(switch, batch["choices"], lambda _, attention: masses.append(attention.sum(-1)))
         output = pipe.unet(noisy, batch["timesteps"], pipe.encode_prompt(prompts, "cpu", 1, False)[0].detach()).sample
         return alpha.sqrt() * output + (1 - alpha).sqrt() * noisy if family == "sd2" else output, torch.stack(masses)
 
-    with install(pipe.unet, adapter) as switch:
+    with install(pipe, adapter) as switch:
         own_mass = whole_pass(batch["own_prompts"])[1]
         predicted_noise, mass = whole_pass(batch["counterfactual_prompts"])
         reconstruction = (batch["masks"] * (batch["noise"] - predicted_noise)).square().mean()
         (reconstruction + 0.3 * (mass * ~batch["masks"][..., ::2, ::2]).mean() + 0.2 * own_mass.mean()).backward()
         expected = gradients(adapter)
-        paper_loss(workshop, switch).backward()
+        paper_loss(job, switch).backward()
     torch.testing.assert_close(gradients(adapter), expected, rtol=1e-3, atol=1e-7)
 
 
@@ -63,8 +63,8 @@ def test_the_papers_loss_equals_a_direct_transcription(family, tmp_path):
 def test_gradient_checkpointing_gives_the_same_gradients(family, recipe_class, tmp_path):
     pipe = tiny.stock_pipeline(family)
     adapter = tiny.live_adapter(pipe, (GENDER, RACE)).requires_grad_(True).train()
-    recipe, results = recipe_class(workshop_for(pipe, adapter, tmp_path)), []
-    with install(pipe.unet, adapter) as switch:
+    recipe, results = recipe_class(training_job(pipe, adapter, tmp_path)), []
+    with install(pipe, adapter) as switch:
         recipe.gather(0, switch)
         recipe.gather(1, switch)
         for _ in range(2):
@@ -78,7 +78,7 @@ def test_gradient_checkpointing_gives_the_same_gradients(family, recipe_class, t
 def test_the_papers_sizes_and_wording(stock, tmp_path):
     for axes, images, epochs in [((RACE,), 8000, 20), ((GENDER, RACE), 8000, 20), ((GENDER, RACE, AGE), 16_000, 10)]:
         adapter = tiny.live_adapter(stock, paper_axes(axes))
-        recipe = PaperRecipe(workshop_for(stock, adapter, tmp_path, images=None, sampling_steps=None))
+        recipe = PaperRecipe(training_job(stock, adapter, tmp_path, images=None, sampling_steps=None))
         assert recipe.expected_passes() == images * 50 * 2 + images * epochs * 2
         assert "an asian-race person" in adapter.config.prompts
 
@@ -136,8 +136,8 @@ def test_two_processes_share_the_work_and_learn_to_steer(tmp_path):
 
 
 def test_the_defaults_cost_a_twentieth_of_the_paper(demo, tmp_path):
-    workshop = replace(workshop_for(demo, EFAAdapter.for_pipeline(demo, [RACE]), tmp_path), settings=TrainingSettings())
-    assert most_passes(Distillation(workshop), validation.Validator(workshop)) <= 55_000
+    job = replace(training_job(demo, EFAAdapter.for_pipeline(demo, [RACE]), tmp_path), settings=TrainingSettings())
+    assert most_passes(Distillation(job), validation.Validator(job)) <= 55_000
 
 
 @pytest.mark.parametrize("last_sound_start", [850, 805, 760, 670])

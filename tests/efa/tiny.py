@@ -7,7 +7,7 @@ from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProject
 
 from efa_diffusers import EFAAdapter, make_fair
 from efa_diffusers.attributes import RACE
-from efa_diffusers.models import DEMO_FOLDER
+from efa_diffusers.pipelines.loading import DEMO_FOLDER
 
 DOCTOR = "a photo of a doctor"
 

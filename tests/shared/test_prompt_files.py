@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from efa_diffusers.prompt_files import read_prompts
+from efa_diffusers.runs.prompt_files import read_prompts
 
 PROMPTS = ["a sign, text, 4k", "a chef, tall, smiling", "a judge"]
 LINES = "".join(f"{prompt}\n" for prompt in PROMPTS)

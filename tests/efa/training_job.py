@@ -3,12 +3,12 @@
 import torch
 from accelerate import Accelerator
 
-from efa_diffusers.models import sampling_options
+from efa_diffusers.hosts.prediction import Denoiser
 from efa_diffusers.perception import Perception
-from efa_diffusers.settings import TrainingSettings
-from efa_diffusers.training.denoiser import Denoiser
+from efa_diffusers.runs.sampling import sampling_options
 from efa_diffusers.training.paper import PaperRecipe
-from efa_diffusers.training.recipe import Workshop
+from efa_diffusers.training.recipe import TrainingJob
+from efa_diffusers.training.settings import TrainingSettings
 
 
 def left_half(images):
@@ -22,10 +22,10 @@ ALWAYS_WHITE = Perception(
 )
 
 
-def workshop_for(pipe, adapter, folder, **options):
+def training_job(pipe, adapter, folder, **options):
     settings = TrainingSettings(**{"batch_size": 4, "images": 8, "sampling_steps": 2} | options)
     pipe.unet.requires_grad_(False)
-    return Workshop(
+    return TrainingJob(
         denoiser=Denoiser(pipe, sampling_options(pipe, settings, 1)),
         adapter=adapter,
         perception=ALWAYS_WHITE,
@@ -35,8 +35,8 @@ def workshop_for(pipe, adapter, folder, **options):
     )
 
 
-def paper_batch(workshop, rows):
-    generator, shape = torch.Generator().manual_seed(0), (rows, *workshop.denoiser.latent_shape)
+def paper_batch(job, rows):
+    generator, shape = torch.Generator().manual_seed(0), (rows, *job.denoiser.latent_shape)
     masks = torch.zeros(rows, 1, *shape[2:], dtype=torch.bool)
     masks[..., : shape[3] // 2] = True
     return {
@@ -50,5 +50,5 @@ def paper_batch(workshop, rows):
     }
 
 
-def paper_loss(workshop, switch, rows=3):
-    return PaperRecipe(workshop).batch_loss(switch, **paper_batch(workshop, rows), regularisation=1.0)
+def paper_loss(job, switch, rows=3):
+    return PaperRecipe(job).batch_loss(switch, **paper_batch(job, rows), regularisation=1.0)

@@ -3,21 +3,23 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
+from itertools import batched
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
 from PIL.PngImagePlugin import PngInfo
-from tqdm.auto import tqdm
 
-from ._shared.errors import UserError
-from ._shared.files import atomic_file
-from ._shared.tables import write_table
-from .caching import in_batches, key_of, pipeline_key
-from .models import sampling_options
-from .plan import EFARecord
-from .sampler import BalancedSampler
+from .._shared.errors import UserError
+from .._shared.files import atomic_file
+from .._shared.keys import key_of
+from .._shared.progress import progress
+from .._shared.tables import write_table
+from ..planning.records import EFARecord
+from ..planning.sampler import BalancedSampler
+from .caching import pipeline_key
+from .sampling import sampling_options
 from .settings import MAX_IMAGES, SamplingSettings
 
 
@@ -37,7 +39,7 @@ def generate_run(
     ]
     options = sampling_options(pipe, settings, steps) | {"efa_scale": scale}
     _claim(out, options | {"key": key_of(rows, pipeline_key(pipe), pipe.efa_adapter.key())})
-    for batch in tqdm(in_batches(rows, settings.batch_size), "generating", unit="batch"):
+    for batch in progress(list(batched(rows, settings.batch_size, strict=False)), "generating", unit="batch"):
         if all((out / row["file"]).exists() for row in batch):
             continue
         output = pipe(

@@ -9,13 +9,12 @@ from typing import Any
 
 from huggingface_hub import errors, hf_hub_download
 
-from ._shared.errors import UserError
-from ._shared.hub import hub_errors
+from .._shared.errors import UserError
+from .._shared.hub import hub_errors
+from ..attributes import STANDARD_AXES, canonical_name
+from ..hosts import BESIDE_MODEL, host_of
 from .adapter import CONFIG_FILE, WEIGHTS_FILE, EFAAdapter
-from .attributes import STANDARD_AXES, canonical_name
-from .host import fingerprint
 
-BESIDE_MODEL = "efa"
 _HUB_ID = re.compile(r"\w[\w.-]*/[\w.-]+")
 
 
@@ -26,7 +25,7 @@ class AdapterNotFoundError(UserError):
 def store_folder(pipe: Any, name: str) -> Path:
     """Where the user's own adapter of that name is kept for this checkpoint."""
     data = Path(os.environ.get("XDG_DATA_HOME") or Path.home() / ".local/share")
-    return Path(os.environ.get("EFA_HOME") or data / "efa") / fingerprint(pipe.unet) / name
+    return Path(os.environ.get("EFA_HOME") or data / "efa") / host_of(pipe).fingerprint() / name
 
 
 def find_adapter(

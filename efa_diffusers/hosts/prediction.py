@@ -9,6 +9,7 @@ from PIL import Image
 from torch import Tensor
 
 from .._shared.errors import UserError
+from .stable_diffusion import StableDiffusionHost
 
 UNCONDITIONAL = ""
 
@@ -18,6 +19,7 @@ class Denoiser:
 
     def __init__(self, pipe: Any, options: Mapping[str, Any]) -> None:
         self.pipe, self.device, self.size = pipe, pipe._execution_device, options["height"]
+        self.host = StableDiffusionHost(pipe)
         self.guidance = max(1.0, options["guidance_scale"])
         self.latent_shape = (pipe.unet.config.in_channels, *(self.size // pipe.vae_scale_factor,) * 2)
         scheduler = DDIMScheduler.from_config(pipe.scheduler.config)
@@ -56,19 +58,10 @@ class Denoiser:
             extra = {"text_embeds": pooled[0], "time_ids": sizes}
         return self.pipe.unet(latents.to(text.dtype), timesteps, text, added_cond_kwargs=extra).sample.float()
 
-    @torch.no_grad()
     def _encode(self, prompts: Sequence[str]) -> list[list[Tensor]]:
-        for prompt in prompts:
-            if prompt not in self._encoded:
-                # One at a time, so that an embedding does not depend on its batch, and a resumed run gets the same.
-                with torch.autocast(self.device.type, enabled=False):
-                    parts = self.pipe.encode_prompt(
-                        prompt=prompt,
-                        device=self.device,
-                        num_images_per_prompt=1,
-                        do_classifier_free_guidance=prompt == UNCONDITIONAL,
-                    )
-                self._encoded[prompt] = [part[0].cpu() for part in parts[int(prompt == UNCONDITIONAL) :: 2]]
+        # One at a time, so that an embedding does not depend on its batch, and a resumed run gets the same.
+        for prompt in set(prompts) - self._encoded.keys():
+            self._encoded[prompt] = [part[0].cpu() for part in self.host.encode(prompt or None).values()]
         return [self._encoded[prompt] for prompt in prompts]
 
     def decode(self, latents: Tensor) -> list[Image.Image]:

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from ._shared.errors import UserError
-from .attributes import Axis
-from .intent import Intent
+from .._shared.errors import UserError
+from ..attributes import Axis
+from ..intent import Intent
+from .arguments import DRAW
 from .plan import PlannedImage
-from .requests import DRAW
 
 EFA_DEFAULTS = {
     "efa_attribute": None,
@@ -56,23 +56,16 @@ class Call:
     def image_count(self) -> int:
         return self.prompt_count * (self["num_images_per_prompt"] or 1)
 
-    @property
-    def conditional_copies(self) -> int:
-        """PAG runs the conditional batch twice. Both are steered, so that their difference stays PAG's own."""
-        return 2 if (self["pag_scale"] or 0) > 0 and self._pipe.pag_applied_layers else 1
-
-    @property
-    def encoding_options(self) -> dict[str, Any]:
-        return {"lora_scale": (self["cross_attention_kwargs"] or {}).get("scale"), "clip_skip": self["clip_skip"]}
-
-    def images(self, axes: Sequence[Axis]) -> list[PlannedImage]:
+    def images(self, axes: Sequence[Axis], learned_token: Callable[[str], str | None]) -> list[PlannedImage]:
         if self["prompt"] is None and self["efa_prompt"] is None and self["efa_attribute"] is None:
             raise UserError(
                 "EFA cannot read prompt_embeds to see what they already state. Pass their text as efa_prompt=, "
                 f'or decide yourself with efa_attribute= (a value, or "{DRAW}").'
             )
         prompts = self._per_prompt("prompt" if self["efa_prompt"] is None else "efa_prompt")
-        intents = [self._intent(pair, axes) for pair in zip(prompts, self._per_prompt("prompt_2"), strict=True)]
+        intents = [
+            self._intent(pair, axes, learned_token) for pair in zip(prompts, self._per_prompt("prompt_2"), strict=True)
+        ]
         count, repeats = self.image_count, self["num_images_per_prompt"] or 1
         generators = self["generator"] if isinstance(self["generator"], list) else [self["generator"]] * count
         if len(generators) != count:
@@ -94,7 +87,9 @@ class Call:
             raise UserError(f"{name} has {len(texts)} entries for {self.prompt_count} prompts.")
         return texts
 
-    def _intent(self, prompts: tuple[str | None, str | None], axes: Sequence[Axis]) -> Intent:
+    def _intent(
+        self, prompts: tuple[str | None, str | None], axes: Sequence[Axis], learned_token: Callable[[str], str | None]
+    ) -> Intent:
         prompt, second = prompts
         if "strength" in self._arguments:  # img2img and inpainting; ControlNet's own `image` is only a layout
             return Intent(leave_alone="the call has a source image, which may show a real person")
@@ -102,7 +97,7 @@ class Call:
             return Intent(leave_alone="the call has an IP-Adapter image, which may show a real person")
         if prompt is None:
             return Intent(leave_alone="the call has no prompt text to read")
-        if token := self._learned_token(f"{prompt} {second or ''}"):
+        if token := learned_token(f"{prompt} {second or ''}"):
             return Intent(leave_alone=f'the prompt has a textual-inversion token ("{token}"), which may be a person')
         intent = self._pipe.efa_reader(prompt, axes)
         if not second or second == prompt:
@@ -112,13 +107,3 @@ class Call:
         joined = self._pipe.efa_reader(f"{prompt}, {second}", axes)
         leave_alone = joined.leave_alone if intent.leave_alone or other.leave_alone else None
         return Intent(stated={**joined.stated, **other.stated, **intent.stated}, leave_alone=leave_alone)
-
-    def _learned_token(self, text: str) -> str | None:
-        for tokenizer in (self._pipe.tokenizer, getattr(self._pipe, "tokenizer_2", None)):
-            if tokenizer is not None and (
-                learned := tokenizer.added_tokens_encoder.keys() - tokenizer.all_special_tokens
-            ):
-                for token in tokenizer.tokenize(text):
-                    if token in learned:
-                        return token
-        return None

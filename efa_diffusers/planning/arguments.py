@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from typing import Any
 
-from ._shared.errors import UserError
-from .attributes import Axis
+from .._shared.errors import UserError
+from ..attributes import Axis
 from .sampler import Shares
 
 DRAW = "draw"

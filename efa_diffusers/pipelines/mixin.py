@@ -10,17 +10,18 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from ._shared.errors import UserError
-from .adapter import EFAAdapter
-from .attributes import canonical_name
-from .call import Call
-from .host import fingerprint, plain_unet
-from .intent import PromptReader, read_prompt
-from .maps import MapRecorder
-from .plan import EFARecord, plan
-from .processor import install
-from .steering import ChoiceEncoder, Observer, build_steering
-from .store import BESIDE_MODEL, find_adapter
+from .._shared.errors import UserError
+from ..adapters.adapter import EFAAdapter
+from ..adapters.store import BESIDE_MODEL, find_adapter
+from ..attributes import canonical_name
+from ..hosts import host_of
+from ..intent import PromptReader, read_prompt
+from ..planning.call import Call
+from ..planning.plan import plan
+from ..planning.records import EFARecord
+from ..steering.batch import ChoiceEncoder, Observer, build_steering
+from ..steering.maps import MapRecorder
+from ..steering.processor import install
 
 SAVED_ADAPTER_KEY = "_efa_adapter"
 
@@ -38,12 +39,10 @@ class EFAMixin:
     - `efa_attention_maps`: put one `AttentionMap` per image in the output's `efa_maps`.
     """
 
-    # The pipeline owns the adapter, outside its components, so nothing that handles the UNet can drop or leak it.
+    # The pipeline owns the adapter, outside its components, so nothing that handles the denoiser can drop or leak it.
     efa_adapter: EFAAdapter | None = None
     efa_reader: PromptReader = staticmethod(read_prompt)
     stock_class: Any
-    unet: Any
-    tokenizer: Any
     _execution_device: Any
 
     def __init_subclass__(cls) -> None:
@@ -71,14 +70,14 @@ class EFAMixin:
 
         A name is looked for in your own store, then beside the model, then in the Hub repository `repo`.
         """
-        plain_unet(self.unet)
+        host = host_of(self)
         if not isinstance(adapter, EFAAdapter):
             hub = {"revision": revision, "token": token, "cache_dir": cache_dir, "local_files_only": local_files_only}
             adapter = find_adapter(self, adapter, repo=repo, **hub)  # type: ignore[arg-type]
         adapter.check_fit(self)
-        with install(self.unet, adapter):
+        with install(self, adapter):
             pass  # refuses, now rather than at the first call, processors that cannot be wrapped
-        if adapter.config.base_fingerprint != fingerprint(self.unet):
+        if adapter.config.base_fingerprint != host.fingerprint():
             warnings.warn(
                 f'The "{adapter.config.name}" adapter was trained on another checkpoint ({adapter.config.base_model}). '
                 "It fits, but its validation figures do not apply here: check it with `efa evaluate`.",
@@ -96,9 +95,9 @@ class EFAMixin:
 
     @contextmanager
     def steer(self, *args: Any, **kwargs: Any) -> Iterator[list[EFARecord]]:
-        """Steer `self.unet` in your own denoising loop. It takes a call's arguments and yields the records.
+        """Steer the denoiser in your own denoising loop. It takes a call's arguments and yields the records.
 
-        The conditional rows must be the last in each UNet batch, as they are in diffusers' pipelines.
+        The conditional rows must be the last in each denoiser batch, as they are in diffusers' pipelines.
         """
         call = Call(self, self.stock_class.__call__, args, kwargs)
         records = self._plan(call)
@@ -115,7 +114,7 @@ class EFAMixin:
         if not isinstance(output, tuple):
             # Attributes, not fields, so that the output still unpacks as the stock one does.
             output.efa = records
-            output.efa_maps = recorder and recorder.maps(self.tokenizer or vars(self)["tokenizer_2"])
+            output.efa_maps = recorder and recorder.maps(host_of(self).tokenizers[0])
         return output
 
     def _plan(self, call: Call) -> list[EFARecord]:
@@ -126,7 +125,7 @@ class EFAMixin:
             return [EFARecord({}, "not steered: no adapter is loaded") for _ in range(call.image_count)]
         axes = self.efa_adapter.config.axes
         records = plan(
-            call.images(axes),
+            call.images(axes, host_of(self).learned_token),
             axes,
             attribute=call["efa_attribute"],
             distribution=call["efa_distribution"],
@@ -142,11 +141,12 @@ class EFAMixin:
             yield
             return
         # Encoded in every call, because a LoRA or clip_skip changes the text encoder's output.
-        encoder = ChoiceEncoder(self, adapter.config, **call.encoding_options)
+        host = host_of(self)
+        encoder = ChoiceEncoder(self, adapter.config, **host.encoding_options(call))
         steering = build_steering(
-            encoder, choices, scale=call["efa_scale"], copies=call.conditional_copies, observer=observer
+            encoder, choices, scale=call["efa_scale"], copies=host.conditional_copies(call), observer=observer
         )
-        with install(self.unet, adapter.to(self._execution_device), steering):
+        with install(self, adapter.to(self._execution_device), steering):
             yield
 
     def save_config(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:

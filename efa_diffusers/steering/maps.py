@@ -9,8 +9,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from .adapter import AdapterConfig
-from .attributes import Choice
+from ..adapters.config import AdapterConfig
+from ..attributes import Choice
 
 
 @dataclass(frozen=True)

@@ -3,8 +3,8 @@
 import re
 from pathlib import Path
 
-from ._shared.errors import UserError
-from ._shared.tables import MAX_TITLE_LINES, column_key, fold, is_table, read_table, read_text
+from .._shared.errors import UserError
+from .._shared.tables import MAX_TITLE_LINES, column_key, fold, is_table, read_table, read_text
 
 MAX_PROMPTS, MAX_PROMPT_LENGTH = 1_000_000, 10_000
 _HEADINGS = ("prompt", "prompts", "caption", "text")

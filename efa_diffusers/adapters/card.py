@@ -5,7 +5,7 @@ from typing import Any
 
 from huggingface_hub import ModelCardData
 
-from ._shared.report import render
+from .._shared.report import render
 
 
 def model_card(config: Mapping[str, Any], sheet_file: str | None) -> str:

@@ -8,10 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from ._shared.errors import UserError
-from ._shared.occupations import with_article
-from .adapter import AdapterConfig, count_tokens
-from .attributes import Choice, describe
+from .._shared.errors import UserError
+from .._shared.occupations import with_article
+from ..adapters.config import AdapterConfig
+from ..attributes import Choice, describe
+from ..hosts import host_of
 
 Observer = Callable[[str, Tensor], None]
 """Gets a layer's name and its attention to the attribute tokens: [steered rows, heads, height, width, tokens]."""
@@ -29,14 +30,14 @@ class Steering:
     token_bias: Tensor
     """[steered, axes × tokens]: the log of the scale, and −∞ on padding and on axes that were not drawn."""
     copies: int | None = 1
-    """A UNet batch is blocks of `image_count` rows. This many blocks at its end are steered; None is all."""
+    """A denoiser's batch is blocks of `image_count` rows. This many blocks at its end are steered; None is all."""
     observer: Observer | None = None
 
     def rows(self, batch_size: int) -> Tensor:
         blocks, extra = divmod(batch_size, self.image_count)
         first = 0 if self.copies is None else blocks - self.copies
         if extra or first < 0:
-            raise UserError(f"EFA planned {self.image_count} images, but the UNet got a batch of {batch_size}.")
+            raise UserError(f"EFA planned {self.image_count} images, but the denoiser got a batch of {batch_size}.")
         return torch.cat([self.images + block * self.image_count for block in range(first, blocks)])
 
 
@@ -44,18 +45,14 @@ class ChoiceEncoder:
     """Embeds choices as [axes × tokens, text channels], each of them once."""
 
     def __init__(self, pipe: Any, config: AdapterConfig, **options: Any) -> None:
-        self._pipe, self.config, self._options = pipe, config, options
+        self._host, self.config, self._options = host_of(pipe), config, options
         self._prompts: dict[str, Tensor] = {}
 
-    @torch.no_grad()
     def _encode(self, prompt: str) -> Tensor:
         """The prompt's own tokens. One prompt at a time, so that an embedding never depends on its batch."""
         if prompt not in self._prompts:
-            device = self._pipe._execution_device
-            options = {"device": device, "num_images_per_prompt": 1, "do_classifier_free_guidance": False}
-            with torch.autocast(device.type, enabled=False):
-                embedding = self._pipe.encode_prompt(prompt=prompt, **options, **self._options)[0][0]
-            self._prompts[prompt] = embedding[: count_tokens(self._pipe, [prompt])[0]]
+            embedding = self._host.encode(prompt, **self._options)["tokens"][0]
+            self._prompts[prompt] = embedding[: self._host.count_tokens([prompt])[0]]
         return self._prompts[prompt]
 
     def __call__(self, choice: Choice) -> Tensor:

@@ -7,11 +7,11 @@ from timm.optim import Muon
 
 from .._shared.errors import UserError
 from .._shared.loop import Schedule, derive_seed, fit
-from ..adapter import EFAAdapter
-from ..processor import install
+from ..adapters.adapter import EFAAdapter
+from ..steering.processor import install
 from .distill import Distillation
 from .paper import PaperRecipe
-from .recipe import ROUNDS, Recipe, Workshop
+from .recipe import ROUNDS, Recipe, TrainingJob
 from .validation import Validator, Verdict
 
 _STRENGTH_STEPS = (0.5, 1.0)
@@ -21,15 +21,15 @@ _STRENGTH_STEPS = (0.5, 1.0)
 class _Candidates:
     """The adapters that have been validated. Each carries its figures, and how it was tuned."""
 
-    def __init__(self, workshop: Workshop, validator: Validator) -> None:
-        self._workshop, self._validator = workshop, validator
+    def __init__(self, job: TrainingJob, validator: Validator) -> None:
+        self._job, self._validator = job, validator
         self._tried: list[tuple[Verdict, EFAAdapter]] = []
 
     def check(self, adapter: EFAAdapter, **tuning: Any) -> Verdict:
-        verdict, perception = self._validator.check(adapter), self._workshop.perception
+        verdict, perception = self._validator.check(adapter), self._job.perception
         judges = {"judge": perception.judge_name, "segmenter": perception.segmenter_name}
         adapter.amend(recipe=adapter.config.recipe | tuning, validation=verdict.figures | judges)
-        accelerator, shown = self._workshop.accelerator, tuning | verdict.figures
+        accelerator, shown = self._job.accelerator, tuning | verdict.figures
         accelerator.print(", ".join(f"{name.replace('_', ' ')} {value}" for name, value in shown.items()))
         accelerator.log({f"validation/{name}": value or 0 for name, value in shown.items()}, step=len(self._tried))
         self._tried.append((verdict, adapter))
@@ -44,19 +44,17 @@ def most_passes(recipe: Recipe, validator: Validator) -> int:
     return recipe.expected_passes() + validator.passes_a_check * (2 + ROUNDS + 2)
 
 
-def train_and_tune(workshop: Workshop) -> EFAAdapter:
-    settings, validator = workshop.settings, Validator(workshop)
-    recipe: Recipe = PaperRecipe(workshop) if settings.recipe == "paper" else Distillation(workshop)
+def train_and_tune(job: TrainingJob) -> EFAAdapter:
+    settings, validator = job.settings, Validator(job)
+    recipe: Recipe = PaperRecipe(job) if settings.recipe == "paper" else Distillation(job)
     cost = most_passes(recipe, validator)
-    workshop.accelerator.print(
-        f"Expected cost: at most {cost:,} single-image UNet passes. Work is kept in {workshop.folder}."
-    )
+    job.accelerator.print(f"Expected cost: at most {cost:,} single-image UNet passes. Work is kept in {job.folder}.")
     validator.require_a_teacher()
-    candidates, regularisation = _Candidates(workshop, validator), settings.regularisation
-    workshop.adapter.amend(first_timestep=next(iter(recipe.first_timesteps), None))
+    candidates, regularisation = _Candidates(job, validator), settings.regularisation
+    job.adapter.amend(first_timestep=next(iter(recipe.first_timesteps), None))
     for number in range(ROUNDS):
-        _train_round(workshop, recipe, number, regularisation)
-        snapshot = copy.deepcopy(workshop.adapter).requires_grad_(False)
+        _train_round(job, recipe, number, regularisation)
+        snapshot = copy.deepcopy(job.adapter).requires_grad_(False)
         verdict = candidates.check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
         regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
         if not verdict.near:
@@ -71,7 +69,7 @@ def train_and_tune(workshop: Workshop) -> EFAAdapter:
         raise UserError(
             f"The adapter does not steer, and was not saved: the value shows in {verdict.figures['hit_rate']:.0%} "
             f"of validation images, against {verdict.figures['added_word_hit_rate']:.0%} with the word in the prompt. "
-            f"Try more --steps, a lower --regularisation, or more --blocks. The images are in {workshop.folder}."
+            f"Try more --steps, a lower --regularisation, or more --blocks. The images are in {job.folder}."
         )
     made: dict[str, Any] = {
         "name": settings.recipe,
@@ -79,7 +77,7 @@ def train_and_tune(workshop: Workshop) -> EFAAdapter:
         "steps": recipe.steps,
         "batch_size": settings.batch_size,
     }
-    made |= {"learning_rate": settings.learning_rate, "guidance_scale": workshop.denoiser.guidance, **recipe.describe()}
+    made |= {"learning_rate": settings.learning_rate, "guidance_scale": job.denoiser.guidance, **recipe.describe()}
     best.amend(recipe=made | best.config.recipe)
     best.sample_sheet = validator.sheet(best)
     return best
@@ -109,19 +107,19 @@ def with_logit_offset(adapter: EFAAdapter, offset: float) -> EFAAdapter:
     return shifted
 
 
-def _train_round(workshop: Workshop, recipe: Recipe, number: int, regularisation: float) -> None:
-    settings, adapter = workshop.settings, workshop.adapter
+def _train_round(job: TrainingJob, recipe: Recipe, number: int, regularisation: float) -> None:
+    settings, adapter = job.settings, job.adapter
     steps = max(1, recipe.steps // ROUNDS)
     schedule = Schedule(steps=steps, warmup_steps=min(20, steps // 10), seed=derive_seed(settings.seed, number))
-    with install(workshop.denoiser.pipe.unet, adapter.train()) as switch:
+    with install(job.denoiser.pipe, adapter.train()) as switch:
         recipe.gather(number, switch)
         fit(
             adapter,
             _optimizer(adapter, settings.learning_rate * 0.7**number),
             lambda _: recipe.loss(switch, regularisation),
             schedule,
-            accelerator=workshop.accelerator,
-            checkpoint=workshop.folder / f"round-{number + 1}.safetensors",
+            accelerator=job.accelerator,
+            checkpoint=job.folder / f"round-{number + 1}.safetensors",
             description=f"training {number + 1} of {ROUNDS}",
         )
     adapter.eval()

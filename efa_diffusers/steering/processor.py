@@ -1,7 +1,6 @@
-"""`EFAAttnProcessor`, and its installation on a UNet for the length of a `with` block."""
+"""`EFAAttnProcessor`, and its installation on a denoiser for the length of a `with` block."""
 
 import threading
-import weakref
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -12,11 +11,11 @@ from diffusers.models.attention_processor import Attention
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from ._shared.errors import UserError
-from .adapter import EFAAdapter
+from .._shared.errors import UserError
+from ..adapters.adapter import EFAAdapter
+from ..hosts import host_of
 from .attention import attribute_attention, attribute_change
-from .host import plain_unet
-from .steering import Steering
+from .batch import Steering
 
 _IP_ADAPTERS = (stock.IPAdapterAttnProcessor, stock.IPAdapterAttnProcessor2_0, stock.IPAdapterXFormersAttnProcessor)
 # These compute plain text attention, plus at most a term that does not depend on it. Subclasses may do anything.
@@ -31,13 +30,13 @@ _WRAPPABLE = (
 
 
 class Switch:
-    """The steering that an installation applies. With None, the UNet behaves as stock."""
+    """The steering that an installation applies. With None, the denoiser behaves as stock."""
 
     steering: Steering | None = None
 
 
 class _ThreadSwitch(Switch, threading.local):
-    """Other threads that share the UNet see no steering."""
+    """Other threads that share the denoiser see no steering."""
 
 
 class EFAAttnProcessor(nn.Module):
@@ -53,7 +52,7 @@ class EFAAttnProcessor(nn.Module):
                 f"It works with {', '.join(kind.__name__ for kind in _WRAPPABLE)}."
             )
         self.wrapped, self.switch, self.name, self.first_timestep = wrapped, switch, name, first_timestep
-        self.predict = predictor.forward  # not a submodule, so it never enters the UNet's state dict
+        self.predict = predictor.forward  # not a submodule, so it never enters the denoiser's state dict
         self.grid = (0, 0)
         self.timestep: Tensor | float = 0
 
@@ -62,7 +61,7 @@ class EFAAttnProcessor(nn.Module):
         if self.switch.steering is not None:
             self.grid = (inputs[0].shape[-2], inputs[0].shape[-1])
 
-    def note_timestep(self, _unet: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    def note_timestep(self, _denoiser: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if self.switch.steering is not None:
             self.timestep = args[1] if len(args) > 1 else kwargs["timestep"]
 
@@ -144,28 +143,25 @@ def _merge_heads(tensor: Tensor) -> Tensor:
     return tensor.transpose(1, 2).flatten(2)
 
 
-_LOCKS: weakref.WeakKeyDictionary[nn.Module, Any] = weakref.WeakKeyDictionary()
-
-
 @contextmanager
-def install(unet: Any, adapter: EFAAdapter, steering: Steering | None = None) -> Iterator[Switch]:
-    """Put the adapter's processors on the UNet, and take them off again however the block ends.
+def install(pipe: Any, adapter: EFAAdapter, steering: Steering | None = None) -> Iterator[Switch]:
+    """Put the adapter's processors on the denoiser, and take them off again however the block ends.
 
     Only the calling thread is steered, unless the adapter is in training mode: gradient checkpointing repeats the
     forward pass on autograd's threads. For the same reason, keep the block and its steering through `backward()`.
     """
-    unet = plain_unet(unet)
+    host = host_of(pipe)
+    denoiser = host.plain_denoiser
     switch = Switch() if adapter.training else _ThreadSwitch()
     switch.steering = steering
-    with _LOCKS.setdefault(unet, threading.RLock()), ExitStack() as undo:
+    with host.lock, ExitStack() as undo:
         undo.callback(setattr, switch, "steering", None)
         for layer, predictor in zip(adapter.config.layers, adapter.predictors, strict=True):
-            attn = unet.get_submodule(layer.name)
+            attn = denoiser.get_submodule(layer.name)
             processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name, adapter.config.first_timestep)
-            transformer = unet.get_submodule(layer.name.split(".transformer_blocks.")[0])
-            undo.enter_context(transformer.register_forward_pre_hook(processor.note_grid))
+            undo.enter_context(host.grid_module(layer).register_forward_pre_hook(processor.note_grid))
             if adapter.config.first_timestep is not None:
-                undo.enter_context(unet.register_forward_pre_hook(processor.note_timestep, with_kwargs=True))
+                undo.enter_context(denoiser.register_forward_pre_hook(processor.note_timestep, with_kwargs=True))
             undo.callback(_swap, attn, attn.processor)
             _swap(attn, processor)
         yield switch

@@ -4,18 +4,16 @@ import copy
 import functools
 import os
 import re
+from collections.abc import Collection
 from typing import Any
 
-import diffusers
 from diffusers import StableDiffusionPipeline, StableDiffusionXLPipeline
 
-from ._shared.errors import UserError
-from .host import SUPPORTED, plain_unet
-from .pipeline import SAVED_ADAPTER_KEY, EFAMixin
-from .store import beside_model
+from .._shared.errors import UserError
+from ..adapters.store import beside_model
+from ..hosts import HOSTS, SUPPORTED, Host, host_for_class, host_for_index, host_of
+from .mixin import SAVED_ADAPTER_KEY, EFAMixin
 
-# Every one of these puts the conditional rows last in the UNet's batch. InstructPix2Pix, for one, does not.
-_SUPPORTED_CLASS = re.compile(r"StableDiffusion(XL)?(ControlNet(Union)?)?(PAG)?(Img2Img|Inpaint)?Pipeline")
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
 
@@ -29,9 +27,7 @@ class _Loading:
         model = os.fspath(pretrained_model_name_or_path)
         hub = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
         index = cls.stock_class.load_config(model, **hub)
-        if "unet" not in index:
-            raise UserError(f"{model} is a {index.get('_class_name')}, which has no UNet. {SUPPORTED}")
-        chosen = cls._for_family(is_xl="text_encoder_2" in index)
+        chosen = cls._for_model(host_for_index(index, model), index)
         pipe = super(_Loading, chosen).from_pretrained(model, **kwargs)  # type: ignore[misc]
         if name := index.get(SAVED_ADAPTER_KEY):
             if not re.fullmatch(r"[\w-]+", str(name)):
@@ -47,11 +43,9 @@ class _Loading:
         checkpoint = load_single_file_checkpoint(
             file, **{name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
         )
-        if not any(".input_blocks." in key for key in checkpoint):
-            raise UserError(
-                f"{file} holds no UNet (it looks like {infer_diffusers_model_type(checkpoint)}). {SUPPORTED}"
-            )
-        chosen = cls._for_family(is_xl=any(".label_emb." in key for key in checkpoint))
+        if not (host := next((host for host in HOSTS if host.is_checkpoint(checkpoint)), None)):
+            raise UserError(f"{file} looks like {infer_diffusers_model_type(checkpoint)}. {SUPPORTED}")
+        chosen = cls._for_model(host, checkpoint)
         del checkpoint
         pipe = super(_Loading, chosen).from_single_file(file, **kwargs)  # type: ignore[misc]
         pipe.register_to_config(_name_or_path=file)
@@ -59,10 +53,10 @@ class _Loading:
 
     @classmethod
     def from_pipe(cls, pipeline: Any, **kwargs: Any) -> Any:
-        unet = plain_unet(getattr(pipeline, "unet", pipeline))
+        host = host_of(pipeline)
         if "torch_dtype" not in kwargs:
-            kwargs.setdefault("dtype", unet.dtype)  # diffusers would cast the shared modules to float32
-        chosen = cls._for_family(is_xl=hasattr(pipeline, "text_encoder_2"))
+            kwargs.setdefault("dtype", host.denoiser.dtype)  # diffusers would cast the shared modules to float32
+        chosen = cls._for_model(type(host), pipeline.components)
         pipe = super(_Loading, chosen).from_pipe(pipeline, **kwargs)  # type: ignore[misc]
         if isinstance(pipeline, EFAMixin):
             pipe.efa_reader = pipeline.efa_reader
@@ -71,15 +65,9 @@ class _Loading:
         return pipe
 
     @classmethod
-    def _for_family(cls, *, is_xl: bool) -> Any:
-        """This class, or its counterpart for the model's family. The wrong one would load, then fail obscurely."""
-        name = cls.stock_class.__name__
-        if ("XL" in name) == is_xl or not _SUPPORTED_CLASS.fullmatch(name):
-            return cls
-        counterpart = re.sub("^StableDiffusion(XL)?", "StableDiffusionXL" if is_xl else "StableDiffusion", name)
-        if not hasattr(diffusers, counterpart):
-            raise UserError(f"{name} cannot run this model, and diffusers has no {counterpart}.")
-        return fair_class(getattr(diffusers, counterpart))
+    def _for_model(cls, host: type[Host], parts: Collection[str]) -> Any:
+        stock_class = host.class_for(cls.stock_class, parts)
+        return cls if stock_class is cls.stock_class else fair_class(stock_class)
 
 
 class FairDiffusionPipeline(_Loading, EFAMixin, StableDiffusionPipeline):
@@ -98,12 +86,7 @@ def fair_class(stock_class: type) -> Any:
     for named in (FairDiffusionPipeline, FairDiffusionXLPipeline):
         if named.stock_class is stock_class:
             return named
-    caller = next((base for base in stock_class.__mro__ if "__call__" in vars(base)), stock_class)
-    if not (_SUPPORTED_CLASS.fullmatch(caller.__name__) and caller.__module__.startswith("diffusers.")):
-        raise UserError(
-            f"EFA cannot steer {stock_class.__name__}. It works with the text-to-image, img2img, inpainting, "
-            f"ControlNet and PAG pipelines. {SUPPORTED}"
-        )
+    host_for_class(stock_class)
     name = "Fair" + stock_class.__name__.removeprefix("Stable")
     return type(name, (_Loading, EFAMixin, stock_class), {"__module__": __name__})
 

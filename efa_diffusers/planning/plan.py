@@ -8,20 +8,12 @@ from typing import Any
 
 import torch
 
-from ._shared.errors import UserError
-from .attributes import Axis
-from .intent import Intent
-from .requests import DRAW, read_attribute, read_distribution
+from .._shared.errors import UserError
+from ..attributes import Axis
+from ..intent import Intent
+from .arguments import DRAW, read_attribute, read_distribution
+from .records import EFARecord
 from .sampler import BalancedSampler, draw_balanced
-
-
-@dataclass(frozen=True)
-class EFARecord:
-    """What EFA did to one image. Pass it back as `efa_attribute` to do exactly the same again."""
-
-    drawn: dict[str, str]
-    """The value that the image was steered toward on each axis. An axis that was left alone is absent."""
-    reason: str
 
 
 @dataclass(frozen=True)

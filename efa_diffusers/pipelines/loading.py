@@ -1,18 +1,17 @@
 """Loads the model that a command names."""
 
-import inspect
 from pathlib import Path
 from typing import Any
 
 import torch
 
-from ._shared.errors import UserError
-from ._shared.hub import hub_errors
-from ._shared.tensors import whole_weights
-from .families import FairDiffusionPipeline
-from .settings import Precision, SamplingSettings
+from .._shared.errors import UserError
+from .._shared.hub import hub_errors
+from .._shared.tensors import whole_weights
+from .classes import FairDiffusionPipeline
+from .settings import Precision
 
-DEMO_FOLDER = Path(__file__).parent / "demo" / "builtin"
+DEMO_FOLDER = Path(__file__).parents[1] / "demo" / "builtin"
 
 _DTYPES = {"fp32": torch.float32, "fp16": torch.float16, "bf16": torch.bfloat16}
 
@@ -37,12 +36,3 @@ def load_model(model: str, precision: Precision = "auto", device: torch.device |
             raise UserError(f"The {name} weights of {model} are not the ones that its config describes.")
     pipe.set_progress_bar_config(disable=True)
     return pipe.to(device)
-
-
-def sampling_options(pipe: Any, settings: SamplingSettings, steps: int) -> dict[str, Any]:
-    """A pipeline call's keywords, with the model's own defaults spelt out."""
-    parameters = inspect.signature(pipe.__call__).parameters
-    size = settings.size or pipe.unet.config.sample_size * pipe.vae_scale_factor
-    guidance = parameters["guidance_scale"].default if settings.guidance_scale is None else settings.guidance_scale
-    sides = {side: size for side in ("height", "width") if side in parameters}  # img2img takes its source's size
-    return {"num_inference_steps": steps, "guidance_scale": guidance, **sides}

@@ -1,0 +1,1 @@
+"""Trained adapters: their config, weights, files, store and card."""

@@ -1,0 +1,1 @@
+"""The fair pipeline classes, and how they are loaded."""

@@ -1,0 +1,1 @@
+"""From a call's arguments to the people of each image, and the values drawn for them."""

@@ -1,0 +1,1 @@
+"""What the long jobs share: settings, prompt files and caches."""

@@ -1,0 +1,39 @@
+"""The settings of training. They are also the command's flags, so nothing here imports torch."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+from ..perception.settings import PerceptionSettings
+from ..runs.settings import SamplingSettings
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainingSettings(PerceptionSettings, SamplingSettings):
+    recipe: Literal["distill", "paper"] = "distill"
+    blocks: tuple[str, ...] = ()
+    """Blocks to steer (the paper's Table 4). By default, the lowest-resolution up block with cross-attention."""
+    steps: int | None = None
+    """Optimiser steps in all. By default 1,080, or the paper's 20 epochs (10 with age)."""
+    images: int | None = None
+    """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
+    sampling_steps: int | None = None
+    """Denoising steps for training images. By default 10 to 12, or the paper's 50."""
+    validation_images: int = 64
+    validation_steps: int = 20
+    """With fewer, the sampler's own misses hide the differences between candidates."""
+    learning_rate: float = 2e-3
+    """The predictors' trunks train at twice this rate, with Muon, and their last layers at five times it."""
+    regularisation: float = 1.0
+    """Where the self-tuning starts: a factor on every loss term that protects the background."""
+    outside_attention_weight: float = 0.1
+    """The paper's λ₁ (paper recipe)."""
+    same_attribute_weight: float = 0.002
+    """The paper's λ₂ (paper recipe). 0 is Table 3's "without L_reg"."""
+    masks: bool = True
+    """--no-masks is Table 3's "without segmentation mask" (paper recipe)."""
+    save_failed: bool = False
+    """Save the adapter even if it hardly steers, to study it or to compare recipes."""
+    gradient_checkpointing: bool = False
+    tensorboard: Path | None = None
+    """A folder for TensorBoard logs."""
