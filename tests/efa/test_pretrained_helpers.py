@@ -13,8 +13,9 @@ from efa_diffusers.attributes import AGE, GENDER, RACE
 from efa_diffusers.perception.choosing import DEFAULT_DETECTOR, DEFAULT_JUDGE
 from efa_diffusers.perception.judges import ClassifierJudge, ImageTextModel, ZeroShotJudge, judge_prompt
 from efa_diffusers.perception.segmenters import DetectAndSegment
+from efa_diffusers.perception.settings import PerceptionSettings
 
-CPU, SAM = torch.device("cpu"), EvaluationSettings.segmenter
+CPU, SAM = torch.device("cpu"), PerceptionSettings.segmenter
 HOPPER = Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).resize((256, 300))
 FLOWER = Image.fromarray(load_sample_image("flower.jpg")).resize((256, 300))
 
