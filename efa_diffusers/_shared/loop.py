@@ -11,9 +11,9 @@ import torch
 from accelerate import Accelerator
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
-from tqdm.auto import tqdm
 
 from .errors import UserError
+from .progress import progress
 from .tensors import write_tensors
 
 
@@ -55,10 +55,10 @@ def fit(
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     peak_rates = [group["lr"] for group in optimizer.param_groups]
     optimizer = accelerator.prepare(optimizer)
-    progress = _Progress(model, optimizer, accelerator)
-    first = progress.load(checkpoint) if checkpoint and checkpoint.exists() else 0
+    state = _Progress(model, optimizer, accelerator)
+    first = state.load(checkpoint) if checkpoint and checkpoint.exists() else 0
     steps = range(first, schedule.steps)
-    bar = tqdm(steps, description, schedule.steps, initial=first, disable=not accelerator.is_main_process)
+    bar = progress(steps, description, schedule.steps, initial=first, disable=not accelerator.is_main_process)
     for step in bar:
         for group, rate in zip(optimizer.param_groups, peak_rates, strict=True):
             group["lr"] = rate * schedule.rate_factor(step)
@@ -79,7 +79,7 @@ def fit(
         accelerator.log({f"{description}/loss": loss.item()}, step=step)
         done = step + 1
         if checkpoint and accelerator.is_main_process and (done % schedule.checkpoint_every == 0 or done == steps.stop):
-            progress.save(checkpoint, done)
+            state.save(checkpoint, done)
     accelerator.wait_for_everyone()
 
 

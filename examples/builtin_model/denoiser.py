@@ -11,8 +11,9 @@ from pictures import Render
 from tokenizer import MAX_TOKENS, build_tokenizer
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import adaptive_avg_pool2d
-from tqdm import tqdm
 from transformers import CLIPTextConfig, CLIPTextModel
+
+from efa_diffusers._shared.progress import progress
 
 SCENES, BATCH, TEXT_WIDTH = 32_000, 32, 96
 
@@ -51,7 +52,7 @@ def untrained_pipeline(autoencoder: AutoencoderKL, shape: dict, noise: dict, see
 @torch.no_grad()
 def _encode(autoencoder: AutoencoderKL, render: Render, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
     latents, masks = [], []
-    for start in tqdm(range(0, len(examples), 16), "encoding"):
+    for start in progress(range(0, len(examples), 16), "encoding"):
         pictures, mask = render([example.scene for example in examples[start : start + 16]])
         latents.append(autoencoder.encode(pictures).latent_dist.mean * autoencoder.config.scaling_factor)
         masks.append(adaptive_avg_pool2d(mask, 16))
