@@ -5,11 +5,8 @@ python examples/fair_classifier.py my-model labels.csv gender race
 The export needs the `onnx` extra.
 """
 
-import json
 from pathlib import Path
 
-import timm
-import torch
 import tyro
 
 import vit_headfair
@@ -33,11 +30,7 @@ def main(
     results = trained.save(out / "fair").results
     print(f"Worst group: {results['before']['worst_group_accuracy']:.1%} -> {results['worst_group_accuracy']:.1%}")
 
-    fair = trained.model.cpu().eval()
-    preprocessing = timm.data.resolve_model_data_config(fair)
-    example = torch.zeros(2, *preprocessing["input_size"])
-    torch.onnx.export(fair, (example,), out / "fair.onnx", dynamic_shapes=({0: "batch"},), verbose=False)
-    (out / "fair.json").write_text(json.dumps({"classes": trained.examples.classes, "preprocessing": preprocessing}))
+    vit_headfair.export(trained.model, out / "fair.onnx", to="onnx")
 
 
 if __name__ == "__main__":

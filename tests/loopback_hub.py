@@ -108,6 +108,8 @@ def loopback_hub(scratch):
     with Hub() as hub, pytest.MonkeyPatch.context() as patch:
         cache = str(scratch / "hub-cache")
         settings = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": cache, "HF_TOKEN": "hf_loopback", "HF_HUB_OFFLINE": "0"}
+        settings["HF_ASSETS_CACHE"] = str(scratch / "hub-assets")
+        patch.setattr(constants, "HF_ASSETS_CACHE", settings["HF_ASSETS_CACHE"])
         for name, value in settings.items():
             patch.setenv(name, value)
         # The client read its settings when it was imported.

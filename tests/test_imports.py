@@ -13,7 +13,8 @@ ROOT = Path(__file__).parents[1]
 ORDER = {
     "efa_diffusers": "_shared attributes intent planning hosts perception adapters steering pipelines runs evaluation "
     "training demo cli __main__",
-    "vit_headfair": "settings data model scoring prediction fitting auditing training demo commands cli __main__",
+    "vit_headfair": "settings tasks data model scoring prediction record matching fitting auditing training exporting "
+    "demo commands cli __main__",
 }
 
 

@@ -10,7 +10,7 @@ from tyro.conf import OmitArgPrefixes, Positional
 
 from efa_diffusers._shared.launcher import PushArguments, launch
 
-from .settings import MIN_CELL, Rows, TrainSettings
+from .settings import MIN_CELL, Bounds, Form, Rows, TrainSettings
 
 
 def _commands() -> ModuleType:
@@ -20,29 +20,47 @@ def _commands() -> ModuleType:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataArguments:
-    data: Path
-    """A table with a file column, class folders, or a FairFace, UTKFace, CelebA, GeoDE or PPB folder."""
-    label: str
-    """The column to predict."""
-    group: tuple[str, ...]
-    """The group column, or several for their intersections."""
-    out: Path
-    """The folder to write."""
+class ModelArguments:
+    architecture: str | None = None
+    """The timm name of the model in a checkpoint or state dict."""
     img_size: int | None = None
     """The side of the model's input in pixels, if not its own."""
+    threshold: float | None = None
+    """The score from which an answer is positive. Default: the model's own, or 0.5."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataArguments(ModelArguments):
+    label: tuple[str, ...]
+    """The column to predict, or a yes-or-no column for each class of a multi-label task."""
+    group: tuple[str, ...]
+    """The group column, or several for their intersections. age:30,50 cuts numbers into bands."""
+    out: Path
+    """The folder to write."""
+    person: str | None = None
+    """The column that says whose image it is, or none. Default: one named for a patient, person or subject."""
+    classes: tuple[str, ...] = ()
+    """The data's name for each of the model's outputs, in order or as pairs such as 3=cat."""
+    positive: str | None = None
+    """Which of two classes is the positive one, where their names do not say."""
     skip_bad_rows: bool = False
     """List unreadable images and unlabelled rows, and go on without them."""
+    show_images: bool = False
+    """Put a few of the photographs in the report, with where a ViT's heads look."""
+    overwrite: bool = False
+    """Replace the files of the same names that are already in the folder."""
 
 
 @dataclass(frozen=True, kw_only=True)
 class Train(DataArguments):
-    """Make a ViT classifier fairer and smaller. Run the same command again to resume."""
+    """Make a classifier fairer, and a ViT smaller too. Run the same command again to resume."""
 
+    data: Path
+    """A table with a file column, class folders, an image folder, or FairFace, UTKFace, CelebA, GeoDE or PPB."""
     model: str = "vit_b16_headfair"
-    """A timm name, a model folder or hf-hub:owner/repo: a backbone, or your own classifier."""
-    overwrite: bool = False
-    """Replace a model that is already in the folder."""
+    """Your classifier or a backbone: a timm or transformers folder, a Hub id, a timm name or a checkpoint."""
+    new_classifier: bool = False
+    """Use the model as a backbone, whatever classifier it has."""
     settings: OmitArgPrefixes[TrainSettings] = field(default_factory=TrainSettings)
 
     def run(self) -> None:
@@ -51,16 +69,25 @@ class Train(DataArguments):
 
 @dataclass(frozen=True, kw_only=True)
 class Audit(DataArguments):
-    """Measure whom a timm classifier fails. Writes results.json and report.html."""
+    """Measure whom a classifier fails. Writes results.json and report.html, and exits with 3 if a bound fails."""
 
-    model: str
-    """A timm name, a model folder or hf-hub:owner/repo."""
+    model: str | None = None
+    """A timm or transformers folder, a Hub id, a timm name or a checkpoint."""
+    data: Path | None = None
+    """A table with a file column, class folders, an image folder, or FairFace, UTKFace, CelebA, GeoDE or PPB."""
+    predictions: Path | None = None
+    """A table of scores, to audit in place of a model and its images."""
+    score: tuple[str, ...] = ()
+    """That table's column for the positive class, or a column for each class."""
+    prediction: str | None = None
+    """That table's column of predicted classes."""
     before: str | None = None
     """An earlier model, to show side by side."""
+    before_score: tuple[str, ...] = ()
+    """An earlier model's columns in the table of scores."""
+    bounds: OmitArgPrefixes[Bounds] = field(default_factory=Bounds)
     rows: Rows = "held-out"
     """Which rows to score."""
-    classes: tuple[str, ...] = ()
-    """The data's name for each of the model's outputs, in order."""
     min_cell: int = MIN_CELL
     """Smaller cells are shown but not ranked."""
     heads: bool = True
@@ -73,13 +100,15 @@ class Audit(DataArguments):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Predict:
+class Predict(ModelArguments):
     """Classify images, and print CSV."""
 
     images: Positional[tuple[Path, ...]]
     """Image files, or folders of them."""
     model: str
-    """A model folder or hf-hub:owner/repo."""
+    """A timm or transformers folder, a Hub id, a timm name or a checkpoint."""
+    all_classes: bool = False
+    """Give every class's probability."""
     skip_bad_rows: bool = False
     """List unreadable images, and go on without them."""
 
@@ -88,8 +117,27 @@ class Predict:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Export:
+    """Write a model that needs nothing from this package, after checking that it gives the same logits."""
+
+    model: Positional[str]
+    """A model folder or Hub id."""
+    to: Form
+    """A folder for stock timm or stock transformers, an ONNX file, or a torch.export file."""
+    out: Path
+    overwrite: bool = False
+    """Replace an export that is already there."""
+
+    def run(self) -> None:
+        _commands().run_export(self)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Push(PushArguments):
     """Upload a model's weights, config and card to the Hugging Face Hub."""
+
+    overwrite: bool = False
+    """Replace the repository's README even if somebody wrote or edited it."""
 
     def run(self) -> None:
         _commands().run_push(self)
@@ -102,6 +150,8 @@ class Demo:
     out: Path = Path("headfair-demo")
     """The folder to write."""
     seed: int = 0
+    overwrite: bool = False
+    """Replace the files of the same names that are already in the folder."""
 
     def run(self) -> None:
         _commands().run_demo(self)
@@ -110,5 +160,5 @@ class Demo:
 def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vit_headfair").setLevel(logging.INFO)
-    commands = {"demo": Demo, "train": Train, "audit": Audit, "predict": Predict, "push": Push}
-    launch("headfair", "Audit, fix and ship Vision Transformer classifiers.", commands, arguments)
+    commands = {"demo": Demo, "train": Train, "audit": Audit, "predict": Predict, "export": Export, "push": Push}
+    launch("headfair", "Audit, fix and ship image classifiers.", commands, arguments)

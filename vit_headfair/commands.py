@@ -1,7 +1,8 @@
 """What each `headfair` command does with its arguments."""
 
 import shutil
-import tempfile
+import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,37 +14,48 @@ from efa_diffusers._shared.report import percent
 from efa_diffusers._shared.tables import to_csv
 
 from .auditing.audit import audit
+from .auditing.predictions import audit_predictions
+from .auditing.report import audit_outputs
 from .data.examples import Examples
 from .data.sources import read_data
-from .model.checkpoint import load, push
+from .exporting import export
+from .model.checkpoint import push
+from .model.loading import files_of, load
 from .prediction import predict
-from .training.outcome import FAST_FOLDER, refuse_to_replace_run
+from .training.outcome import FAST_FOLDER, run_outputs
 from .training.trainer import train
 
 if TYPE_CHECKING:
-    from .cli import Audit, DataArguments, Demo, Predict, Push, Train
+    from .cli import Audit, DataArguments, Demo, Export, ModelArguments, Predict, Push, Train
 
+BOUND_FAILED = 3
+"""An exit code of its own, so that CI can tell an unfair model from a mistyped command."""
 _CHECKPOINTS = ".headfair-resume"
 
 
-def _read(arguments: DataArguments) -> Examples:
-    examples = read_data(
-        arguments.data, label=arguments.label, group=arguments.group, skip_bad_rows=arguments.skip_bad_rows
-    )
-    arguments.out.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryFile(dir=arguments.out):  # find an unwritable folder now, not after the work
-        return examples
+def _columns(arguments: DataArguments) -> dict[str, Any]:
+    return {name: getattr(arguments, name) for name in ("label", "group", "person", "skip_bad_rows")}
 
 
-def _load(name: str, img_size: int | None = None) -> torch.nn.Module:
-    return load(name, img_size=img_size).to(torch.accelerator.current_accelerator(check_available=True))
+def _read(data: Path, arguments: DataArguments) -> Examples:
+    return read_data(data, **_columns(arguments))
+
+
+def _load(name: str, arguments: ModelArguments) -> torch.nn.Module:
+    model = load(name, img_size=arguments.img_size, architecture=arguments.architecture)
+    return model.to(torch.accelerator.current_accelerator(check_available=True))
 
 
 def _summarise(results: dict[str, Any], page: Path) -> None:
     sides = [results["before"], results] if "before" in results else [results]
+    print(results["verdict"]["headline"])
     print(f"Scored {results['rows']['count']} rows: {results['rows']['description']}.")
-    for key, name in (("worst_group_accuracy", "Worst-group accuracy"), ("accuracy", "Accuracy")):
-        print(f"{name}: {' -> '.join(percent(side[key]) for side in sides)}")
+    if "before" in results:
+        print(f"Before is {results['before_model']}.")
+    cells = f" (over {results['ranked_cells']} of {results['filled_cells']} cells)"
+    for key, name in (("worst_group_accuracy", "Worst-group accuracy"), ("accuracy", "Accuracy"), ("auroc", "AUROC")):
+        coverage = cells * (key == "worst_group_accuracy" and results["ranked_cells"] < results["filled_cells"])
+        print(f"{name}: {' -> '.join(percent(side[key]) for side in sides)}{coverage}")
     if "heads" in results:
         print(f"Heads: {results['heads']['count']} of {results['heads']['unpruned_count']}")
     for notice in results["notices"]:
@@ -53,14 +65,24 @@ def _summarise(results: dict[str, Any], page: Path) -> None:
 
 def run_train(arguments: Train) -> None:
     out, accelerator = arguments.out, new_accelerator()
-    refuse_to_replace_run(out, overwrite=arguments.overwrite)
-    examples = _read(arguments)
-    model = load(arguments.model, img_size=arguments.img_size)
-    trained = train(model, examples, arguments.settings, checkpoints=out / _CHECKPOINTS, accelerator=accelerator)
+    run_outputs(out, [arguments.data, *files_of(arguments.model)], overwrite=arguments.overwrite)
+    model = load(arguments.model, img_size=arguments.img_size, architecture=arguments.architecture)
+    trained = train(
+        model,
+        _read(arguments.data, arguments),
+        arguments.settings,
+        classes=arguments.classes,
+        threshold=arguments.threshold,
+        positive=arguments.positive,
+        new_classifier=arguments.new_classifier,
+        checkpoints=out / _CHECKPOINTS,
+        accelerator=accelerator,
+    )
     if not accelerator.is_main_process:
         return
-    results = trained.save(out, overwrite=arguments.overwrite).results
-    shutil.rmtree(out / _CHECKPOINTS)
+    results = trained.save(out, overwrite=arguments.overwrite, show_images=arguments.show_images).results
+    with suppress(FileNotFoundError):  # refitting a last layer keeps none
+        shutil.rmtree(out / _CHECKPOINTS)
     _summarise(results, out / "report.html")
     if speed := results["training"]["measured_speedup"]:
         print(f"Throughput: {speed:.2f} times the starting model's, on this machine.")
@@ -75,32 +97,54 @@ def run_train(arguments: Train) -> None:
 
 
 def run_audit(arguments: Audit) -> None:
-    model = _load(arguments.model, arguments.img_size)
-    report = audit(
-        model,
-        _read(arguments),
-        before=_load(arguments.before, arguments.img_size) if arguments.before else None,
-        rows=arguments.rows,
-        classes=arguments.classes,
-        min_cell=arguments.min_cell,
-        heads=arguments.heads,
-        seed=arguments.seed,
+    table, data, model, before = arguments.predictions, arguments.data, arguments.model, arguments.before
+    has_columns = arguments.score or arguments.prediction or arguments.before_score
+    if (model or data or before or arguments.classes) if table else (has_columns or not (model and data)):
+        raise UserError("Give either --model and --data, or --predictions with --score or --prediction.")
+    inputs = [table, data, *files_of(model), *files_of(before)]
+    audit_outputs(arguments.out, inputs, arguments.overwrite, has_scores=not table)
+    common = {
+        name: getattr(arguments, name) for name in ("rows", "threshold", "positive", "bounds", "min_cell", "seed")
+    }
+    if table:
+        scores = {name: getattr(arguments, name) for name in ("score", "prediction", "before_score")}
+        report = audit_predictions(table, **_columns(arguments), **scores, **common)
+    else:
+        assert model and data
+        classifier, earlier = _load(model, arguments), _load(before, arguments) if before else None
+        examples = _read(data, arguments)
+        report = audit(classifier, examples, before=earlier, classes=arguments.classes, heads=arguments.heads, **common)
+    _summarise(
+        report.results, report.save(arguments.out, overwrite=arguments.overwrite, show_images=arguments.show_images)
     )
-    _summarise(report.results, report.save(arguments.out))
+    for check in report.results["bounds"]:
+        print(
+            f"{'Passed' if check['passed'] else 'FAILED'}: {check['text']}",
+            file=sys.stdout if check["passed"] else sys.stderr,
+        )
+    if not report.passed:
+        sys.exit(BOUND_FAILED)
 
 
 def run_predict(arguments: Predict) -> None:
-    table = predict(_load(arguments.model), arguments.images, skip_bad_rows=arguments.skip_bad_rows)
-    print(to_csv(table.round(4)), end="")
+    options = {name: getattr(arguments, name) for name in ("threshold", "all_classes", "skip_bad_rows")}
+    print(to_csv(predict(_load(arguments.model, arguments), arguments.images, **options).round(6)), end="")
+
+
+def run_export(arguments: Export) -> None:
+    model, inputs = load(arguments.model), files_of(arguments.model)
+    for notice in export(model, arguments.out, to=arguments.to, overwrite=arguments.overwrite, inputs=inputs):
+        print(f"Note: {notice}")
+    print(f"Wrote {arguments.out}, which gives the same logits as the model.")
 
 
 def run_push(arguments: Push) -> None:
-    print(push(arguments.folder, arguments.repo, private=not arguments.public))
+    print(push(arguments.folder, arguments.repo, private=not arguments.public, overwrite=arguments.overwrite))
 
 
 def run_demo(arguments: Demo) -> None:
     from .demo import make_demo  # it imports matplotlib, which is slow
 
-    report = make_demo(arguments.out, seed=arguments.seed)
+    report = make_demo(arguments.out, seed=arguments.seed, overwrite=arguments.overwrite)
     _summarise(report.results, arguments.out / "report.html")
     print(f"Pictures: {arguments.out / 'accuracy.png'} and {arguments.out / 'scenes.png'}")

@@ -16,16 +16,16 @@ from matplotlib.figure import Figure
 from torch import Tensor, nn
 
 from efa_diffusers._shared import scenes
-from efa_diffusers._shared.files import atomic_files
+from efa_diffusers._shared.outputs import Outputs
 
-from .auditing.audit import Audit
 from .auditing.figures import cell_chart
+from .auditing.report import AUDIT_FILES, Audit
 from .data.batches import Batch, Preprocessor
 from .data.examples import Examples
 from .data.sources import from_dataset
 from .fitting.loop import Loop
-from .fitting.sampling import Sampler, weighted_loss
-from .model.checkpoint import save
+from .fitting.sampling import Sampler
+from .model.checkpoint import MODEL_FILES, write_model
 from .prediction import over_rows
 from .settings import TrainSettings
 from .training.outcome import Trained
@@ -58,7 +58,7 @@ def draw_examples(
                 person = replace(scenes.sample_person(rng, None), race=_SKIN_TONES[skin])
                 image, mask = scenes.draw(buildings[building](scenes.sample_scene(rng, person), rng), size)
                 rows.append({"image": image, "mask": mask, "building": building, "skin": skin, "split": split})
-    return from_dataset(rows, label="building", group="skin", mask="mask", split="split")
+    return replace(from_dataset(rows, label="building", group="skin", mask="mask", split="split"), name="drawn scenes")
 
 
 def train_plainly(examples: Examples, seed: int) -> nn.Module:
@@ -72,7 +72,7 @@ def train_plainly(examples: Examples, seed: int) -> nn.Module:
     training = examples.split("train")
 
     def loss(batch: Batch, weights: Tensor) -> Tensor:
-        return weighted_loss(model(batch.images), batch.labels, weights)
+        return examples.task.loss(model(batch.images), batch.labels, weights)
 
     Loop(accelerator=accelerator, seed=seed, augment=True).minimise(
         model,
@@ -86,6 +86,7 @@ def train_plainly(examples: Examples, seed: int) -> nn.Module:
     model.training_split = pd.DataFrame(
         {"file": training.files, "split": "train", "fingerprint": training.fingerprints}
     )
+    model.source_name = "a small ViT, plainly trained"
     return model
 
 
@@ -100,7 +101,7 @@ def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
     both = {"before": answers(trained.start), "after": answers(trained.model)}
     figure = Figure((1.25 * per_cell + 0.6, 6.8), layout="constrained")
     figure.suptitle("Is the building tall or low? In training, 95% of tall ones stood behind light skin.")
-    pictures = shown.read(np.arange(len(shown)))
+    pictures = list(shown.read(np.arange(len(shown))))
     for row, axes in enumerate(figure.subplots(len(shown) // per_cell, per_cell).flat):
         label = shown.labels[row]
         axes.imshow(pictures[row].image)
@@ -115,15 +116,17 @@ def _scene_sheet(trained: Trained, per_cell: int = 8) -> Figure:
     return figure
 
 
-def make_demo(folder: Path, seed: int = 0) -> Audit:
+def make_demo(folder: Path, seed: int = 0, *, overwrite: bool = False) -> Audit:
     """Write the report, two pictures and the fixed model."""
+    names = [*AUDIT_FILES, "accuracy.png", "scenes.png", *(f"demo-model/{name}" for name in MODEL_FILES)]
+    outputs = Outputs(folder, "headfair demo", names, overwrite=overwrite)
     settings = TrainSettings(tune="all", learning_rate=1e-3, steps=FAIR_STEPS, batch_size=32, seed=seed)
     examples = draw_examples(seed, _HEIGHTS, ROWS_PER_CELL, SIZE)
     trained = train(train_plainly(examples, seed), examples, settings)
     report = trained.audit()
-    save(trained.model, folder / "demo-model", results=report.results, overwrite=True)
-    report.save(folder)
-    with atomic_files(folder) as draft:
+    with outputs.files() as draft:
+        write_model(trained.model, draft / "demo-model", report.results)
+        report.write(draft, show_images=True)  # they show nobody
         cell_chart(report.results).savefig(draft / "accuracy.png", dpi=130)
         _scene_sheet(trained).savefig(draft / "scenes.png", dpi=110)
     return report

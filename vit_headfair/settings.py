@@ -10,6 +10,24 @@ MIN_CELL = 10
 """A group or a label × group cell with fewer rows is shown, but not ranked."""
 
 Rows = Literal["held-out", "all", "train", "val", "test"]
+Form = Literal["timm", "transformers", "onnx", "pt2"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bounds:
+    """Limits on an audit's figures, as fractions. One that cannot be measured does not keep its limit."""
+
+    min_worst_group: float | None = None
+    """Fail if the worst label × group cell's accuracy is lower."""
+    max_equalized_odds_gap: float | None = None
+    """Fail if the groups' true or false positive rates differ by more."""
+    max_demographic_parity_gap: float | None = None
+    """Fail if the rates at which groups get an answer differ by more."""
+
+    def __post_init__(self) -> None:
+        for name, limit in vars(self).items():
+            if limit is not None and not 0 <= limit <= 1:
+                raise UserError(f"{name} is a fraction from 0 to 1, not {limit}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,7 +57,7 @@ class TrainSettings:
     prune: bool = True
     """Ablation: remove heads."""
     bias_mask: bool = True
-    """Ablation: bias the attention logits on the region (Eq. 2 and 3)."""
+    """Ablation: try biasing the attention logits on the region (Eq. 2 and 3), and keep that where it helps."""
     fixed_lambda: float | None = None
     """Ablation: fix the bias at -λ·B. Default: learned for each head, or 0.7 for the paper's method."""
     balance: bool = True

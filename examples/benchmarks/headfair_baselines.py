@@ -14,8 +14,9 @@ from torch import Tensor, nn
 
 from vit_headfair.data.batches import Preprocessor
 from vit_headfair.data.examples import Examples
-from vit_headfair.fitting.sampling import Sampler, balanced_weights, weighted_loss
-from vit_headfair.training.classifier import Features, Linear, pre_logits, regressions
+from vit_headfair.fitting.sampling import Sampler, balanced_weights
+from vit_headfair.tasks import weighted_loss
+from vit_headfair.training.classifier import Features, Linear, regressions
 from vit_headfair.training.run import Run
 from vit_headfair.training.tuning import tuned_weights
 
@@ -138,7 +139,7 @@ class Baseline:
             run.loop.minimise(
                 model,
                 groups + _own_parameters(loss),
-                lambda batch, rows: loss(model.head(pre_logits(model, batch)), batch.labels, batch.groups, rows),
+                lambda batch, rows: loss(model(batch.images), batch.labels, batch.groups, rows),
                 preprocessor=Preprocessor(model),
                 sampler=Sampler(run.training, weights, run.settings.batch),
                 steps=steps,

@@ -19,10 +19,11 @@ import vit_headfair
 from efa_diffusers._shared.files import atomic_file
 from efa_diffusers.runs.caching import read_record, write_record
 from vit_headfair import Examples, TrainSettings
+from vit_headfair.data.batches import Batch
 from vit_headfair.fitting.loop import Loop, wants_bf16
 from vit_headfair.model.cost import count_heads
 from vit_headfair.training import gated, trainer
-from vit_headfair.training.classifier import Features, Linear, final_classifier, pre_logits
+from vit_headfair.training.classifier import Features, Linear, final_classifier
 from vit_headfair.training.outcome import Trained
 from vit_headfair.training.run import Run
 from vit_headfair.training.selection import Score
@@ -85,7 +86,10 @@ class Trial:
         )
 
     def features(self, model: nn.Module, examples: Examples) -> Features:
-        return Features(examples, self.new_run().over_rows(model, examples, partial(pre_logits, model), "").double())
+        def pre_logits(batch: Batch) -> Tensor:
+            return model.forward_head(model.forward_features(batch.images), pre_logits=True)
+
+        return Features(examples, self.new_run().over_rows(model, examples, pre_logits, "features").double())
 
     def answers(self, model: nn.Module) -> Tensor:
         return self.new_run().over_rows(model, self.test, lambda batch: model(batch.images), "testing")

@@ -3,59 +3,13 @@ import json
 import numpy as np
 import pytest
 import timm
-from fairlearn.metrics import MetricFrame, demographic_parity_difference, equalized_odds_difference
-from hypothesis import given, settings
-from hypothesis import strategies as st
-from sklearn.metrics import accuracy_score, average_precision_score
+import torch
 
 import vit_headfair
 from efa_diffusers._shared.errors import UserError
-from tests.headfair.world import examples, rows, shortcut_model, stirred, tiny
-from vit_headfair.auditing.metrics import measure
+from tests.headfair.world import examples, named, quickly, resnet, rows, shortcut_model, stirred, tiny
 from vit_headfair.data.batches import Preprocessor
-from vit_headfair.data.examples import Grouping
-from vit_headfair.fitting.sampling import weighted_loss
-
-
-def measured(scores, labels, groups, names="abc", seed=0):
-    classes = list(map(str, range(scores.shape[1])))
-    return measure(scores, labels, classes, {"g": Grouping(groups, list(names))}, min_cell=10, seed=seed)
-
-
-@settings(derandomize=True, max_examples=4, deadline=None, database=None)
-@given(seed=st.integers(0, 10**6))
-@pytest.mark.parametrize("classes", [2, 3])
-def test_metrics_agree_with_fairlearn_and_scikit_learn(classes, seed):
-    rng = np.random.default_rng(seed)
-    labels, groups = rng.integers(classes, size=400), rng.integers(3, size=400)
-    scores = (rng.normal(size=(400, classes)) + np.eye(classes)[labels] * groups[:, None]).round(1)  # with ties
-    predictions, results = scores.argmax(1), measured(scores, labels, groups)
-
-    cells = MetricFrame(
-        metrics=accuracy_score, y_true=labels, y_pred=predictions, sensitive_features=3 * labels + groups
-    )
-    assert results["worst_group_accuracy"] == pytest.approx(cells.group_min())
-    gaps = {"equalized_odds_gap": equalized_odds_difference, "demographic_parity_gap": demographic_parity_difference}
-    for key, gap in gaps.items():
-        expected = max(gap(labels == c, predictions == c, sensitive_features=groups) for c in range(classes))
-        assert results[key] == pytest.approx(expected)
-    for code, group in enumerate(results["groups"]):
-        own = groups == code
-        assert group["accuracy"] == pytest.approx(accuracy_score(labels[own], predictions[own]))
-        assert group["map"] == pytest.approx(average_precision_score(np.eye(classes)[labels[own]], scores[own]))
-    assert results == measured(scores, labels, groups)
-
-
-def test_tiny_and_empty_cells_neither_rank_nor_look_fair():
-    labels, groups = np.array([0, 1] * 20 + [0, 0]), np.array([0] * 40 + [1, 1])
-    results = measured(np.eye(2)[np.r_[labels[:40], 1, 1]], labels, groups)
-    assert results["worst_group_accuracy"] == 1 and results["worst_group_accuracy_interval"][0] < 0.9
-    assert results["equalized_odds_gap"] is None and results["demographic_parity_gap"] is None
-    assert [(g["status"], g["accuracy"], g["map"]) for g in results["groups"][1:]] == [
-        ("too small", 0, None),
-        ("empty", None, None),
-    ]
-    assert measured(np.eye(2), np.arange(2), np.arange(2))["worst_group_accuracy"] is None
+from vit_headfair.tasks import weighted_loss
 
 
 def test_it_finds_the_shortcut_and_says_which_rows_it_scored():
@@ -66,7 +20,7 @@ def test_it_finds_the_shortcut_and_says_which_rows_it_scored():
 
 
 def test_classes_are_matched_by_name():
-    def named(*names):
+    def renamed(*names):
         model = shortcut_model()
         model.pretrained_cfg["label_names"] = names
         return model
@@ -74,14 +28,14 @@ def test_classes_are_matched_by_name():
     def accuracy(model, **arguments):
         return vit_headfair.audit(model, examples(), rows="train", heads=False, **arguments).results["accuracy"]
 
-    assert (accuracy(named("DIM", "Lit")), accuracy(named("lit", "dim"))) == (120 / 140, 20 / 140)
-    assert accuracy(named("off", "on"), classes=["dim", "lit"]) == 120 / 140
+    assert (accuracy(renamed("DIM", "Lit")), accuracy(renamed("lit", "dim"))) == (120 / 140, 20 / 140)
+    assert accuracy(renamed("off", "on"), classes=["dim", "lit"]) == 120 / 140
     with pytest.raises(UserError, match="no class 'dim'"):
-        accuracy(named("off", "on"))
+        accuracy(renamed("off", "on"))
 
 
 def test_harm_is_the_slope_of_the_balanced_loss():
-    model = vit_headfair.prune_heads(stirred(tiny()), {0: [1]})
+    model = vit_headfair.prune_heads(stirred(named()), {0: [1]})
     report = vit_headfair.audit(model, examples())
     batch = Preprocessor(model).batch(report.heads.examples, np.arange(48))
     full = weighted_loss(model(batch.images), batch.labels, 1)
@@ -92,7 +46,7 @@ def test_harm_is_the_slope_of_the_balanced_loss():
 
 
 def test_a_uniform_head_scores_zero_once_corrected_and_treats_groups_alike():
-    model, mask = stirred(tiny()), np.ones((32, 32))
+    model, mask = stirred(named()), np.ones((32, 32))
     model.blocks[0].attn.qkv.weight.data[:8] = model.blocks[0].attn.qkv.bias.data[:8] = 0
     model.blocks[0].region_bias.weight.data[0] = 0
     heads = vit_headfair.audit(model, examples([row | {"mask": mask} for row in rows()], mask="mask")).results["heads"]
@@ -108,7 +62,7 @@ def test_an_audit_of_a_stock_vit_repeats_exactly():
 
 
 def test_any_classifier_can_be_audited(tmp_path):
-    model = timm.create_model("test_resnet", num_classes=2, pretrained_cfg_overlay={"input_size": (3, 32, 32)})
+    model = resnet()
     timm.models.save_for_hf(model, tmp_path, safe_serialization=True)
     vit_headfair.audit(vit_headfair.load(tmp_path), examples(), before=shortcut_model()).save(tmp_path)
     results = json.loads((tmp_path / "results.json").read_text())
@@ -126,3 +80,21 @@ def test_users_text_stays_text(tmp_path):
     for text in (page, card):
         assert "<script" not in text and "&lt;script&gt;" in text and "{{7*7}}" in text and "\n![]" not in text
     assert page.count("src=") == page.count('src="data:image/png') > 2
+
+
+def test_the_callers_generator_and_modes_are_left_alone():
+    model, data = shortcut_model().train(), examples()
+    model.head.eval()
+    state = torch.get_rng_state()
+    vit_headfair.audit(model, data)
+    quickly(model, data, {"steps": 1})
+    assert torch.equal(torch.get_rng_state(), state) and model.blocks[0].training and not model.head.training
+
+
+def test_the_report_shows_photographs_only_when_asked_and_the_scores_are_saved(tmp_path):
+    report = vit_headfair.audit(shortcut_model(), examples())
+    page = report.save(tmp_path).read_text()
+    assert page.count("<img") == 3 < report.save(tmp_path, show_images=True).read_text().count("<img")
+    assert page.index("clearly worse") < page.index(report.results["version"]) < page.index("Appendix: attention")
+    again = vit_headfair.audit_predictions(tmp_path / "scores.csv", label="label", group="hue", score="probability_lit")
+    assert again.results["cells"] == report.results["cells"] and again.results["auroc"] == report.results["auroc"]

@@ -7,6 +7,7 @@ import pytest
 import timm
 
 import vit_headfair
+from efa_diffusers._shared.outputs import JOURNAL
 from tests.headfair.world import rows, shortcut_model, write_table
 from tests.loopback_hub import loopback_hub
 from vit_headfair import demo
@@ -33,6 +34,7 @@ def home(tmp_path_factory):
 
 def test_training_writes_a_model_and_its_report(home):
     names = {"README.md", "config.json", "model.safetensors", "report.html", "results.json", "split.csv"}
+    names |= {"scores.csv", JOURNAL}
     assert {path.name for path in (home / "fair").iterdir()} == names
     results = json.loads((home / "fair/results.json").read_text())
     assert results["before"]["worst_group_accuracy"] == 0 and results["worst_group_accuracy"] >= 0.9
@@ -106,3 +108,36 @@ assert timm.is_model("vit_b16_headfair") and "diffusers" not in sys.modules
     assert (
         "--speedup" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True, text=True).stdout
     )
+
+
+def test_no_command_replaces_what_it_did_not_write(home, tmp_path):
+    def contents(folder):
+        return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    table = write_table(tmp_path, rows(), "split.csv")
+    (tmp_path / "results.json").write_text("mine")
+    before = contents(tmp_path) | contents(home)
+    train = ["train", *on(table), "--model", home / "own", "--out"]
+    for arguments, cause in [
+        ([*train, tmp_path, "--overwrite"], r"split\.csv is an input"),
+        ([*train, home / "own", "--overwrite"], "is an input"),
+        (["export", home / "fair", "--to", "timm", "--out", home / "fair", "--overwrite"], "is an input"),
+        (["audit", *on(table), "--model", home / "fair", "--out", home / "fair"], "another command wrote it"),
+        (["audit", *on(table), "--model", home / "fair", "--out", tmp_path], "no record"),
+        (["demo", "--out", tmp_path], "no record"),
+    ]:
+        with pytest.raises(SystemExit, match=cause):
+            headfair(*arguments)
+    assert contents(tmp_path) | contents(home) == before
+
+
+@pytest.mark.parametrize("has_journal", [True, False])
+def test_overwriting_leaves_nothing_of_the_last_run(home, tmp_path, has_journal, recwarn):
+    train = ["train", *on(home / "labels.csv"), "--model", home / "own", "--out", tmp_path, "--steps", 1, "--no-prune"]
+    headfair(*train, "--new-classifier")
+    (tmp_path / "start/notes.txt").touch()
+    if not has_journal:
+        (tmp_path / JOURNAL).unlink()
+    headfair(*train, "--overwrite")
+    assert [path.name for path in (tmp_path / "start").iterdir()] == ["notes.txt"]
+    assert not [each for each in recwarn if issubclass(each.category, FutureWarning)]

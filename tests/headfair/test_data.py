@@ -162,7 +162,7 @@ def test_hugging_face_and_torch_data_sets():
     features = datasets.Features(
         image=datasets.Image(), label=datasets.ClassLabel(names=["dog", "cat"]), group=datasets.Value("string")
     )
-    columns = {"image": [Image.new("L", (8, 8))] * 2, "label": [0, 1], "group": ["x", None]}
+    columns = {"image": [Image.new("L", (8, 8), grey) for grey in (0, 9)], "label": [0, 1], "group": ["x", None]}
     data = from_dataset(datasets.DatasetDict(validation=datasets.Dataset.from_dict(columns, features)))
     assert described(data) == [("dog", "x", "val"), ("cat", None, "val")]
 
@@ -190,3 +190,39 @@ def test_validation_rows_are_carved_from_training_rows_only():
     splits = complete_splits(given_splits, np.zeros(120, int), np.arange(120).astype("U16"), seed=0)
     assert pd.Series(splits[:100]).value_counts().to_dict() == {"train": 85, "val": 15}
     assert set(splits[100:]) == {"test"}
+
+
+def test_a_thousand_is_not_one():
+    assert encode(pd.Series(["1", "1,000", "1.000", "1,0", "1.00"]))[0].tolist() == [0, 1, 2, 0, 0]
+
+
+def test_kaggles_celeba(tmp_path):
+    texts = {
+        "list_attr_celeba.csv": "image_id,Blond_Hair,Male\n1.jpg,1,-1\n2.jpg,-1,1\n",
+        "list_eval_partition.csv": "image_id,partition\n1.jpg,0\n2.jpg,2\n",
+    }
+    make(tmp_path, *(f"img_align_celeba/img_align_celeba/{n}.jpg" for n in (1, 2)), **texts)
+    assert described(read_data(tmp_path, label="Blond_Hair", group="Male")) == [
+        ("yes", "no", "train"),
+        ("no", "yes", "test"),
+    ]
+    (tmp_path / "list_attr_celeba.csv").rename(tmp_path / "attributes.csv")
+    with pytest.raises(UserError, match=r"single class 'img_align_celeba'.*attributes\.csv"):
+        read_data(tmp_path, label="Blond_Hair", group="Male")
+
+
+def test_a_hugging_face_image_folder(tmp_path):
+    texts = {
+        "train/metadata.csv": "file_name,y,g\na.png,0,x\n",
+        "test/metadata.jsonl": '{"file_name": "a.png", "y": 1, "g": "z"}',
+    }
+    data = read_data(make(tmp_path, "train/a.png", "test/a.png", "test/b.png", **texts), label="y", group="g")
+    assert described(data) == [("1", "z", "test"), ("0", "x", "train")]
+    assert data.left_out == (("test/b.png", "not in the metadata"),)
+
+
+def test_the_person_column_is_found_by_name_or_given(tmp_path):
+    text = "file,y,g,Subject,owner,Patient ID\na.png,0,x,cat,1,7\nb.png,1,x,cat,2,7.0\nc.png,1,x,dog,2,\n"
+    assert table(tmp_path, text).people.tolist() == ["7", "7", ""]
+    assert table(tmp_path, text, person="Owner").people.tolist() == ["1", "2", "2"]
+    assert table(tmp_path, text, person="none").person is None

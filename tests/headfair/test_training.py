@@ -20,6 +20,7 @@ from vit_headfair.fitting.loop import Loop
 from vit_headfair.fitting.region_fit import fit_region_predictor
 from vit_headfair.fitting.sampling import Sampler, balanced_weights
 from vit_headfair.model.cost import count_heads
+from vit_headfair.tasks import Task
 from vit_headfair.training import gated
 from vit_headfair.training.classifier import Features, final_classifier
 from vit_headfair.training.offsets import worst_cell_offsets
@@ -27,6 +28,7 @@ from vit_headfair.training.run import Run
 from vit_headfair.training.selection import Candidate, Score, is_acceptable
 from vit_headfair.training.shrinking import Saliency, channel_gates, shrink, strongest
 
+NAMES = {"label_names": ["dim", "lit"]}
 BOTTOM_HALF = np.arange(32)[:, None].repeat(32, 1) >= 16
 
 
@@ -56,6 +58,7 @@ def test_the_default_method_fixes_the_worst_group_with_fewer_heads(tune):
 
 def test_a_ruined_run_hands_back_a_model_no_worse_than_its_start():
     good = train(prune=False).model
+    del good.training_split, good.headfair_metadata
     trained = train(good, tune="all", learning_rate=1.0, refit=False)
     assert (
         min(candidate.score for candidate in trained.history).worst
@@ -131,14 +134,14 @@ def test_rows_without_a_group_teach_the_task():
 def test_batches_are_balanced_in_expectation():
     data = examples()
     data = data.take(data.splits == "train")
-    torch.manual_seed(0)
-    drawn, weights = Sampler(data, balanced_weights(data), 40_000).draw()
-    shares = np.bincount(data.cells[drawn], weights)[np.unique(data.cells)] / 40_000
+    sampler = Sampler(data, balanced_weights(data), 40_000)
+    drawn = sampler.draw(np.random.default_rng(0))
+    shares = np.bincount(data.cells[drawn], sampler.loss_weights[drawn])[np.unique(data.cells)] / 40_000
     np.testing.assert_allclose(shares, 0.25, atol=0.01)
 
 
 def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch):
-    calls, loss, stop_at = [], gated.weighted_loss, None
+    calls, loss, stop_at = [], Task.loss, None
 
     def counted(*arguments):
         calls.append(None)
@@ -146,7 +149,7 @@ def test_an_interrupted_run_resumes_exactly(tmp_path, monkeypatch):
             raise KeyboardInterrupt
         return loss(*arguments)
 
-    monkeypatch.setattr(gated, "weighted_loss", counted)
+    monkeypatch.setattr(Task, "loss", counted)
     monkeypatch.setattr(gated, "is_acceptable", lambda candidate, _: candidate.relative_cost == 1)  # always retrain
     run = partial(train, tune="lora", speedup=1.5, steps=4)
     whole, steps = run(), len(calls)
@@ -197,7 +200,7 @@ class TestPaperMethod:
 
     @pytest.fixture
     def model(self):
-        return stirred(tiny("vit_tiny_patch16_224", embed_dim=64, num_heads=8))
+        return stirred(tiny("vit_tiny_patch16_224", embed_dim=64, num_heads=8, pretrained_cfg_overlay=NAMES))
 
     def scores(self, model, data):
         results = vit_headfair.audit(model, data.take(np.arange(0, 140, 2)), rows="all").results
@@ -267,9 +270,19 @@ def test_the_strongest_units_stay(sizes, count, step):
         (lambda row: row | {"light": "dim"}, "one class"),
         (lambda row: row | {"hue": "Red"}, "fewer than two groups"),
         (lambda row: row | {"hue": ""} if row["split"] == "val" else row, "No validation row"),
-        (lambda row: row | {"light": "new"} if row["split"] == "test" else row, "no training rows of the class 'new'"),
+        (lambda row: row | {"light": "new"} if row["split"] == "test" else row, "no class 'new'"),
+        (lambda row: row | {"light": "dim"} if row["split"] == "train" else row, "no training rows of the class 'lit'"),
     ],
 )
 def test_data_that_cannot_be_trained_on_is_refused(change, cause):
     with pytest.raises(UserError, match=cause):
         train(data=examples(map(change, rows())))
+
+
+def test_corrected_regions_do_not_resume_from_the_old_ones(tmp_path):
+    def trained(mask, checkpoints):
+        data = examples([row | {"mask": mask} for row in rows()], mask="mask")
+        return train(data=data, checkpoints=checkpoints, steps=2, prune=False).model
+
+    trained(BOTTOM_HALF, tmp_path)
+    assert same_weights(trained(~BOTTOM_HALF, tmp_path), trained(~BOTTOM_HALF, None))

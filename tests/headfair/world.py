@@ -1,6 +1,7 @@
 """Tiny models, and a task with a shortcut: the top half's brightness is the label, the bottom half's hue the group."""
 
 import csv
+import io
 
 import numpy as np
 import timm
@@ -16,6 +17,17 @@ ROWS_PER_CELL = {"train": (60, 10), "val": (12, 12), "test": (12, 12)}
 def tiny(name="vit_ti16_headfair", **arguments):
     torch.manual_seed(0)
     return timm.create_model(name, **TINY | {"num_classes": 2} | arguments).eval()
+
+
+def named(name="vit_ti16_headfair", classes=("dim", "lit"), **arguments):
+    overlay = {"label_names": list(classes), "crop_pct": 1.0}
+    return tiny(name, num_classes=len(classes), pretrained_cfg_overlay=overlay, **arguments)
+
+
+def resnet(classes=("dim", "lit")):
+    torch.manual_seed(0)
+    overlay = {"input_size": (3, 32, 32), "label_names": list(classes), "crop_pct": 1.0}
+    return timm.create_model("test_resnet", num_classes=len(classes), pretrained_cfg_overlay=overlay).eval()
 
 
 def stirred(model):
@@ -77,3 +89,22 @@ def write_table(folder, items, name="labels.csv"):
             item["image"].save(folder / f"{number}.png")
             writer.writerow([f"{number}.png", *(item[key] for key in columns)])
     return folder / name
+
+
+def photograph(seed, size=96):
+    """Detail at every scale, as real ones have."""
+    rng = np.random.default_rng(seed)
+    layers = [Image.fromarray(rng.integers(0, 256, (side, side, 3), np.uint8)) for side in (3, 6, 12, 24)]
+    pixels = np.average([layer.resize((size, size), Image.Resampling.BICUBIC) for layer in layers], 0, (4, 3, 2, 1))
+    return Image.fromarray(pixels.astype(np.uint8))
+
+
+def recompressed(image, scale=0.7):
+    file = io.BytesIO()
+    image.resize((int(image.width * scale), int(image.height * scale))).save(file, "JPEG", quality=75)
+    return Image.open(file)
+
+
+def quickly(model=None, data=None, settings=(), **arguments):
+    chosen = vit_headfair.TrainSettings(**{"steps": 10, "tune": "gates", "batch_size": 8} | dict(settings))
+    return vit_headfair.train(model or shortcut_model(), data or examples(), chosen, **arguments)

@@ -1,46 +1,28 @@
-"""`audit`: scores any timm classifier by group, on rows that it has not seen."""
+"""`audit`: scores any classifier by group, on rows that it has not seen."""
 
-import os
 from collections.abc import Sequence
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
+import torch
 from torch import nn
 
 from efa_diffusers._shared.errors import UserError
-from efa_diffusers._shared.report import write_report
 
 from ..data.examples import Examples
-from ..data.values import MISSING, value_key
-from ..model.checkpoint import label_names, training_split
+from ..data.values import value_key
+from ..matching import Hints, match
+from ..model.metadata import name_of
 from ..model.vit import why_not_wrappable
-from ..prediction import classes_of, over_rows
-from ..settings import MIN_CELL, Rows
-from .heads import HeadStudy, study_heads
-from .metrics import measure
+from ..prediction import log_probabilities, over_rows
+from ..record import past_of
+from ..settings import MIN_CELL, Bounds, Rows
+from .answers import Answers
+from .heads import study_heads
+from .report import Audit, people_of, score_table, summarise
+from .rows import choose_rows
 
-
-@dataclass(frozen=True)
-class Audit:
-    results: dict[str, Any]
-    """What `results.json` holds."""
-    heads: HeadStudy | None
-
-    def save(self, folder: str | os.PathLike[str]) -> Path:
-        """Write `results.json` and `report.html`, and return the page's path. The page shows a few of the images."""
-        from . import figures  # matplotlib is slow to import, and serving a model never needs it
-
-        return write_report(
-            Path(folder),
-            self.results,
-            "vit_headfair",
-            "audit.html",
-            chart=figures.cell_chart(self.results) if self.results["worst_cell"] else None,
-            head_maps=self.heads and figures.head_maps(self.heads),
-            overlays=self.heads and figures.overlays(self.heads),
-        )
+OTHER_CLASSES = "(any other class)"
 
 
 def audit(
@@ -50,94 +32,104 @@ def audit(
     before: nn.Module | None = None,
     rows: Rows = "held-out",
     classes: Sequence[str] | None = None,
+    threshold: float | None = None,
+    positive: str | None = None,
+    bounds: Bounds = Bounds(),  # noqa: B008 (frozen)
     min_cell: int = MIN_CELL,
     heads: bool = True,
     seed: int = 0,
 ) -> Audit:
-    """Score `model`, and `before` on the same rows. `classes` names their outputs if their own names do not match."""
-    if min_cell < 1 or seed < 0:
-        raise UserError("min_cell must be at least 1, and seed at least 0.")
-    models = [model] if before is None else [model, before]
-    notices: list[str] = []
-    chosen, description = _choose_rows(examples, models, rows, notices)
-    scored = examples.take(chosen)
-    if not (grouped := int((scored.groups.codes != MISSING).sum())):
-        raise UserError("None of the scored rows has a group label.")
-    own, *earlier = (_numbered_for(each, scored, classes, notices) for each in models)
-    results = _score(model, own, scored, min_cell, seed)
-    results |= {"label": examples.label, "min_cell": min_cell, "seed": seed, "notices": notices}
-    results["rows"] = {"choice": rows, "count": len(scored), "of": len(examples), "description": description}
-    if before is not None:
-        results["before"] = _score(before, earlier[0], scored, min_cell, seed)
-    if grouped < len(scored):
-        notices.append(f"{len(scored) - grouped} rows lack a group label. They count only where it is not needed.")
-    if unranked := sum(cell["status"] != "ranked" for cell in results["cells"]):
-        notices.append(
-            f"{unranked} of {len(results['cells'])} label × group cells have under {min_cell} rows. The worst-group "
-            "figure and the gaps say nothing about them."
-        )
+    """Measure whom a classifier fails. The model's mode and torch's random state are left as they were.
+
+    Args:
+        model: A timm model, or any classifier from `load`.
+        examples: From `read_data` or `from_dataset`.
+        before: An earlier model, to compare on the same rows.
+        rows: By default the test rows, without those that either model is known to have seen.
+        classes: The data's name for each output in order, or pairs such as `3=cat`, if the model's names differ.
+        threshold: The score from which an answer is positive, in place of the model's own or 0.5.
+        positive: Which of two classes is the positive one.
+        bounds: Limits on the figures. `Audit.passed` says whether they are kept.
+        min_cell: A cell with fewer rows is shown, but not ranked.
+        heads: Map a ViT's attention heads.
+        seed: For the intervals and the head maps.
+    """
+    models, notices = [model] if before is None else [model, before], list[str]()
+    chosen, description = choose_rows(examples, [past_of(each, examples) for each in models], rows, notices)
+    matches = [match(each, examples, Hints(classes or (), threshold, positive)) for each in models]
+    notices += dict.fromkeys(each.notice for each in matches if each.notice)
+    numbered = [each.examples.take(chosen) for each in matches]
+    if len({each.task.is_multi_label for each in numbered}) > 1:
+        raise UserError("One model is multi-label and the other is not, so they cannot be compared.")
+    listed = _listed_classes(numbered)
+    answers, *earlier = (_answers(each, own, listed) for each, own in zip(models, numbered, strict=True))
+    if earlier:
+        earlier = [replace(earlier[0], positive=answers.positive)]
+    scored, task = numbered[0], numbered[0].task
+    facts = {
+        "model": name_of(model),
+        "before_model": None if before is None else name_of(before),
+        "threshold": task.threshold if task.is_binary else None,
+        "rows": {"choice": rows, "count": len(scored), "of": len(examples), "description": description},
+    }
+    compared = earlier[0] if earlier else None
+    results = summarise(
+        scored, answers, compared, facts=facts, notices=notices, min_cell=min_cell, seed=seed, bounds=bounds
+    )
     study = None
     if heads and (reason := why_not_wrappable(model)):
         notices.append(f"There are no head maps for this model: {reason}.")
     elif heads:
-        study = study_heads(model, own, min_cell=min_cell, seed=seed)
+        with torch.random.fork_rng():
+            study = study_heads(model, scored, min_cell=min_cell, seed=seed)
         results["heads"] = study.summary()
-    return Audit(results, study)
+    return Audit(results, study, score_table(scored, answers, compared), examples.left_out, examples.tables)
 
 
-def _recorded_in(examples: Examples, models: Sequence[nn.Module], splits: Sequence[str]) -> np.ndarray:
-    records = [training_split(model) for model in models]
-    images = {image for record in records for image in record.loc[record["split"].isin(splits), "fingerprint"]}
-    return np.fromiter((image in images for image in examples.fingerprints), bool, len(examples))
+def _listed_classes(numbered: list[Examples]) -> list[str]:
+    """The classes that the report names: of a model with many, those that the rows hold, and then the rest as one."""
+    own = numbered[0]
+    if own.tags is not None:
+        return [name for name, answers in zip(own.classes, own.tags.T, strict=True) if (answers >= 0).any()]
+    keys = [set(map(value_key, each.classes)) for each in numbered]
+    held = np.unique(own.labels)
+    if all(each == keys[0] for each in keys) and len(own.classes) <= max(len(held) + 1, 2):
+        return own.classes
+    return [*(own.classes[label] for label in held), OTHER_CLASSES]
 
 
-def is_unseen(examples: Examples, models: Sequence[nn.Module]) -> np.ndarray:
-    return ~_recorded_in(examples, models, ["train", "val"])
-
-
-def _choose_rows(
-    examples: Examples, models: Sequence[nn.Module], rows: Rows, notices: list[str]
-) -> tuple[np.ndarray, str]:
-    splits, unseen = examples.splits, is_unseen(examples, models)
-    if rows == "all":
-        chosen, description = np.ones(len(examples), bool), "all rows"
-    elif rows != "held-out":
-        chosen = _recorded_in(examples, models, [rows]) if splits is None else splits == rows
-        description = f"the {rows} split"
-    else:
-        chosen, description = unseen, "all rows"
-        if splits is not None:
-            held_out = "test" if "test" in splits else "val"
-            chosen, description = unseen & (splits == held_out), f"the {held_out} split"
-        if not all(len(training_split(model)) for model in models):
-            notices.append("There is no record of a model's training images. Make sure that these are not among them.")
-        if any(len(training_split(model)) for model in models):
-            description += ", without any image that training or selection saw"
-    if not chosen.any():
-        raise UserError(f"There is nothing to score in {description}. Pass --rows all to score every row regardless.")
-    if seen := int((chosen & ~unseen).sum()):
-        notices.append(f"Training or selection saw {seen} of these images, so the figures flatter the model.")
-    return chosen, description
-
-
-def _numbered_for(model: Any, examples: Examples, classes: Sequence[str] | None, notices: list[str]) -> Examples:
-    names = list(classes) if classes else classes_of(model, examples)
-    if names is None or len(names) != model.num_classes:
+def _answers(model: nn.Module, examples: Examples, classes: list[str]) -> Answers:
+    """With the classes in the report's order, so that two models' figures line up."""
+    task = examples.task
+    outputs = over_rows(model, examples, lambda batch: model(batch.images), "scoring")
+    if outputs.shape[1:] != (task.outputs,):
         raise UserError(
-            f"The model has {model.num_classes} outputs, which cannot be matched with the classes in "
-            f"{examples.label!r}. Train it first, or name every output in order with --classes."
+            f"The model's num_classes is {task.outputs}, but it returns {list(outputs.shape[1:])} for an image."
         )
-    if not classes and not label_names(model):
-        notices.append(f"A model names no classes. Its outputs are taken to be, in order: {', '.join(names[:20])}.")
-    return examples.numbered_as(names)
+    raw, calibrated = log_probabilities(model, task, outputs)
+    decisions, position = (
+        task.decision_logits(outputs).argmax(2).numpy(),
+        {value_key(name): index for index, name in enumerate(classes)},
+    )
+    places = np.array([position.get(value_key(name), -1) for name in task.classes])
+    kept = np.flatnonzero(places >= 0)[np.argsort(places[places >= 0])]
 
+    def listed(values: torch.Tensor) -> np.ndarray:
+        if task.is_multi_label:
+            return values[:, kept].numpy()
+        rest = [values[:, :, torch.tensor(places < 0)].logsumexp(2, keepdim=True)] if len(kept) < len(classes) else []
+        return torch.cat([values[:, :, kept], *rest], 2).numpy()
 
-def _score(model: nn.Module, numbered: Examples, original: Examples, min_cell: int, seed: int) -> dict[str, Any]:
-    logits = over_rows(model, numbered, lambda batch: model(batch.images), "scoring")
-    if not logits.isfinite().all():
-        raise UserError("The model's outputs are not finite numbers. Its weights are damaged.")
-    # In the data's spelling, so that two models' cells line up.
-    spelling = {value_key(name): name for name in original.classes}
-    names = [spelling.get(value_key(name), name) for name in numbered.classes]
-    scores = logits.double().log_softmax(1).numpy()
-    return measure(scores, numbered.labels, names, numbered.groupings, min_cell=min_cell, seed=seed)
+    scores, renumber = listed(raw if calibrated is None else calibrated), places % len(classes)
+    return Answers(
+        labels=examples.answers[:, kept] if task.is_multi_label else renumber[examples.answers],
+        decisions=decisions[:, kept] if task.is_multi_label else renumber[decisions],
+        scores=scores,
+        probabilities=np.exp(scores),
+        uncalibrated=None if calibrated is None else np.exp(listed(raw)),
+        classes=classes,
+        is_multi_label=task.is_multi_label,
+        positive=1 if task.is_multi_label else int(renumber[task.positive]) if len(task.classes) == 2 else 0,
+        groupings=examples.groupings,
+        people=people_of(examples),
+    )

@@ -52,6 +52,27 @@ def cell_chart(results: Mapping[str, Any]) -> Figure:
     return figure
 
 
+def calibration_chart(results: Mapping[str, Any]) -> Figure:
+    """How often an outcome follows each probability. Bins of under `min_cell` rows would show only chance."""
+    sides = {
+        "before": (results.get("before"), "#8a93a3"),
+        "raw score": (results.get("uncalibrated"), "#e0a400"),
+        "calibrated" if "uncalibrated" in results else "the model": (results, "#2b74c4"),
+    }
+    figure = Figure((4.2, 3.8), layout="constrained")
+    axes = figure.subplots()
+    axes.plot([0, 100], [0, 100], ":", color="#5d6778", linewidth=1)
+    for name, (side, colour) in sides.items():
+        if side and side["calibration_curve"]:
+            bins = [each for each in side["calibration_curve"] if each["count"] >= results["min_cell"]]
+            points = 100 * np.array([(each["probability"], each["observed"]) for each in bins]).reshape(-1, 2)
+            axes.plot(*points.T, "o-", color=colour, label=name, markersize=4)
+    axes.set(xlabel="probability given (%)", ylabel="how often it came true (%)")
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.legend(frameon=False)
+    return figure
+
+
 def head_maps(study: HeadStudy) -> Figure:
     figure = Figure((12, 3.2), layout="constrained")
     for axes, (name, (title, signed)) in zip(figure.subplots(1, len(_MAPS)), _MAPS.items(), strict=True):
@@ -70,7 +91,10 @@ def overlays(study: HeadStudy) -> dict[str, Any]:
     examples, model, preprocessor = study.examples, study.model, Preprocessor(study.model)
     codes, rows = (part[:_OVERLAID_GROUPS] for part in np.unique(examples.groups.codes, return_index=True))
     batch = preprocessor.batch(examples, rows)
-    tiles = [to_pil_image(preprocessor.pixels(picture)[0]).convert("RGB") for picture in examples.read(rows)]
+    tiles = [
+        to_pil_image(torch.tensor(preprocessor.pixels(picture)[0]).round().byte()).convert("RGB")
+        for picture in examples.read(rows)
+    ]
     tiles = [tile.resize((_TILE, _TILE * tile.height // tile.width)) for tile in tiles]
     grid = model.patch_embed.dynamic_feat_size(batch.images.shape[2:])
 

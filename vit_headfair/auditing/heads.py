@@ -10,13 +10,13 @@ from torch import Tensor, nn
 
 from ..data.batches import Preprocessor
 from ..data.examples import Examples
-from ..data.values import MISSING
 from ..fitting.loop import Loop
 from ..fitting.region_fit import fit_region_predictor, reset_region_predictor
-from ..fitting.sampling import balanced_weights, weighted_loss
+from ..fitting.sampling import answer_weights, balanced_weights
 from ..model.blocks import watch_attention
 from ..model.vit import HeadFairViT, wrap
 from ..scoring import mass_score, scored_region
+from ..tasks import MISSING
 
 _BATCH_SIZE = 16
 
@@ -61,20 +61,24 @@ def study_heads(classifier: nn.Module, examples: Examples, *, min_cell: int, see
     model.requires_grad_(False).set_grad_checkpointing(False)
     gates = [block.attn.norm.weight.requires_grad_(True) for block in model.blocks]
     preprocessor = Preprocessor(model)
-    weights = torch.from_numpy(balanced_weights(examples)).float()
+    weights, loss_weights = (
+        torch.from_numpy(weigh(examples)).float().to(preprocessor.device)
+        for weigh in (balanced_weights, answer_weights)
+    )
     totals: dict[str, Any] = dict.fromkeys(("harm", "region_score", "region_excess"), 0)
     by_group: dict[int, Any] = dict.fromkeys(examples.groups.codes.tolist(), 0)
-    for rows in np.split(np.arange(len(examples)), range(_BATCH_SIZE, len(examples), _BATCH_SIZE)):
-        batch, batch_weights = preprocessor.batch(examples, rows), weights[rows.tolist()].to(preprocessor.device)
+    for batch in preprocessor.in_turn(examples, _BATCH_SIZE):
+        rows = batch.rows.tolist()
         with torch.enable_grad():
             logits, received = attention_received(model, batch.images)
-            gradients = torch.autograd.grad(weighted_loss(logits, batch.labels, batch_weights) * len(rows), gates)
+            loss = examples.task.loss(logits, batch.labels, loss_weights[rows])
+            gradients = torch.autograd.grad(loss * len(rows), gates)
         region = scored_region(model, batch)
         score = mass_score(received[:, :, None], region)
         totals["harm"] += torch.cat(gates).detach() * torch.cat(gradients)
         totals["region_score"] += score.sum(0)
         totals["region_excess"] += (score - (2 * region.mean(1, keepdim=True) - 1)).sum(0)
-        for group, weighted in zip(batch.groups.tolist(), received * batch_weights[:, None, None], strict=True):
+        for group, weighted in zip(batch.groups.tolist(), received * weights[rows, None, None], strict=True):
             by_group[group] += weighted
     scores = {name: (total / len(examples)).cpu().numpy() for name, total in totals.items()}
     sizes = np.bincount(examples.groups.codes)

@@ -1,109 +1,129 @@
-"""Checks every row of a table and its images, and assembles the usable ones into `Examples`."""
+"""Checks the image of every row, and keeps one usable row for each photograph."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from itertools import product
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import batched
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
-from tqdm.auto import tqdm
 
 from efa_diffusers._shared.errors import UserError
+from efa_diffusers._shared.progress import progress
 
-from .examples import INTERSECTION, Examples, Grouping, Picture
-from .images import UNREADABLE, fingerprint
-from .splits import parse_splits
-from .values import MISSING, encode
+from ..tasks import MISSING
+from .copies import SKETCH_BYTES, are_copies, fingerprint, originals, sketch
+from .examples import Examples
+from .images import UNREADABLE
+from .splits import SPLIT_ORDER
+from .workers import in_order, worker_count
 
-MAX_ROWS = 5_000_000
-MAX_CLASSES = 25_000
-MAX_GROUPS = 1_000
-MAX_CELLS = 200_000
 _LISTED_ROWS = 50
-_CHUNK = 256
+_CHUNK = 32
 log = logging.getLogger(__name__)
-RowMap = Callable[[Callable[[int], Any], Iterable[int]], Iterable[Any]]
 
 
-def listed(heading: str, entries: Sequence[str]) -> str:
+def listed(heading: str, entries: Sequence[tuple[object, str]]) -> str:
+    """`entries` are files, each with what is wrong with it."""
+    lines = [f"{file}: {reason}" for file, reason in entries[:_LISTED_ROWS]]
     more = [f"and {len(entries) - _LISTED_ROWS} more"] if len(entries) > _LISTED_ROWS else []
-    return "\n  ".join([f"{heading} ({len(entries)}):", *entries[:_LISTED_ROWS], *more])
+    return "\n  ".join([f"{heading} ({len(entries)}):", *lines, *more])
 
 
-def check_count(count: int, limit: int, what: str) -> None:
-    if not 0 < count <= limit:
-        raise UserError(f"The data has {count:,} {what}. It must have from 1 to {limit:,}.")
+class _Seen(NamedTuple):
+    """What is kept of an image once it has been opened."""
+
+    problem: str = ""
+    fingerprint: str = ""
+    region: str = ""
+    pixels: int = 0
+    sketch: np.ndarray = np.zeros(SKETCH_BYTES, np.uint8)
+    greys: np.ndarray = np.zeros(256, np.uint8)
 
 
-def _groupings(table: pd.DataFrame, columns: Sequence[str]) -> dict[str, Grouping]:
-    groupings = {name: Grouping(*encode(table[name])) for name in columns}
-    sizes = [len(grouping.names) for grouping in groupings.values()]
-    check_count(int(np.prod(sizes, dtype=object)), MAX_GROUPS, f"groups in {INTERSECTION.join(columns)}")
-    if len(columns) > 1:
-        codes = np.stack([grouping.codes for grouping in groupings.values()])
-        joint = np.where((codes == MISSING).any(0), MISSING, np.ravel_multi_index(tuple(codes.clip(0)), sizes))
-        names = map(INTERSECTION.join, product(*(grouping.names for grouping in groupings.values())))
-        groupings[INTERSECTION.join(columns)] = Grouping(joint, list(names))
-    return groupings
+def _look_at_images(rows: Examples) -> list[np.ndarray]:
+    """One array for each field of `_Seen`."""
 
-
-def assemble(
-    table: pd.DataFrame, columns: list[str], picture: Callable[[int], Picture], each: RowMap, skip_bad_rows: bool
-) -> Examples:
-    check_count(len(table), MAX_ROWS, "rows")
-    labels, classes = encode(table[columns[0]])
-    check_count(len(classes), MAX_CLASSES, f"classes in {columns[0]}")
-    groupings = _groupings(table, columns[1:])
-    check_count(len(classes) * len(list(groupings.values())[-1].names), MAX_CELLS, "label × group cells")
-    splits = parse_splits(table["split"]) if "split" in table else None
-
-    def check(row: int) -> tuple[str, bool, str]:
+    def look(row: int) -> _Seen:
         try:
-            image, region = picture(row)
+            image, region = rows.picture(row)
         except UNREADABLE as error:
-            return "", False, str(error)
-        return fingerprint(image), region is not None, "" if labels[row] != MISSING else f"no {columns[0]}"
+            return _Seen(str(error) or "it cannot be read")
+        return _Seen(
+            "", fingerprint(image), fingerprint(region) if region else "", image.width * image.height, *sketch(image)
+        )
 
-    fingerprints, has_region, problems = np.empty(len(table), "U16"), np.zeros(len(table), bool), {}
-    with tqdm(desc="checking images", total=len(table), leave=False, disable=None) as bar:
-        for start in range(0, len(table), _CHUNK):
-            rows = range(start, min(start + _CHUNK, len(table)))
-            for row, (fingerprints[row], has_region[row], problem) in zip(rows, each(check, rows), strict=True):
-                if problem:
-                    problems[row] = problem
-            bar.update(len(rows))
-    examples = Examples(
-        label=columns[0],
-        classes=classes,
-        labels=labels,
-        groupings=groupings,
-        splits=splits,
-        files=table["file"].to_numpy(object),
-        fingerprints=fingerprints,
-        has_region=has_region,
-        source_rows=np.arange(len(table)),
-        read_source=lambda rows: list(each(picture, rows)),
+    def look_at_all(chunk: Sequence[int]) -> list[np.ndarray]:
+        problems, *others = zip(*map(look, chunk), strict=True)
+        return [np.array(problems, object), *map(np.array, others)]
+
+    chunks = list(batched(range(len(rows)), _CHUNK, strict=False))
+    seen = in_order(look_at_all, chunks, rows.in_workers and worker_count(beside_cpu_model=False))
+    return list(map(np.concatenate, zip(*progress(seen, "checking images", len(chunks), leave=False), strict=True)))
+
+
+def assemble(rows: Examples, *, skip_bad_rows: bool) -> Examples:
+    """The usable rows. The others are listed, and those that point to a mistake are an error unless skipped."""
+    problems, fingerprints, regions, pixels, sketches, greys = _look_at_images(rows)
+    problems[(problems == "") & (rows.labels == MISSING)] = f"no {rows.label}"
+    rows = replace(rows, fingerprints=fingerprints, regions=regions, sketches=sketches)
+    usable, doubts = problems == "", np.full(len(rows), "", object)
+    if usable.any():
+        problems[usable], doubts[usable] = _sort_out_copies(rows.take(usable), pixels[usable], greys[usable])
+    bad, doubtful = (
+        [(rows.files[row], each[row]) for row in np.flatnonzero(each != "")] for each in (problems, doubts)
     )
-    return _usable(examples, problems, skip_bad_rows)
+    keep = (problems == "") & (doubts == "")
+    if not keep.any():
+        report = listed("Unusable rows", bad + doubtful)
+        raise UserError(f"{report}\nNo row is usable. A table's files are relative to the table.")
+    if bad and not skip_bad_rows:
+        raise UserError(f"{listed('Unusable rows', bad)}\nFix them, or pass --skip-bad-rows to go on without them.")
+    if left_out := (*bad, *rows.left_out, *doubtful):
+        log.warning(listed("Left out", left_out))
+    return replace(rows.take(keep), left_out=left_out)
 
 
-def _usable(examples: Examples, problems: dict[int, str], skip_bad_rows: bool) -> Examples:
-    """Without the bad rows, and with a file that is listed twice counted once."""
-    splits = "" if examples.splits is None else examples.splits
-    rows = pd.DataFrame({"file": examples.files, "cell": examples.cells, "split": splits})
-    repeated = rows.duplicated()
-    conflicts = rows[~repeated].duplicated("file", keep=False)
-    problems = dict.fromkeys(conflicts.index[conflicts], "listed again with another label, group or split") | problems
-    if repeated.any():
-        log.warning(listed("Listed more than once, and counted once", list(examples.files[repeated])))
-    keep = ~repeated.to_numpy()
-    keep[list(problems)] = False
-    if problems:
-        report = listed("Unusable rows", [f"{examples.files[row]}: {problems[row]}" for row in sorted(problems)])
-        if not keep.any():
-            raise UserError(f"{report}\nNo row is usable. A table's files are relative to the table.")
-        if not skip_bad_rows:
-            raise UserError(f"{report}\nFix them, or pass --skip-bad-rows to go on without them.")
-        log.warning(report)
-    return examples.take(keep)
+def _sort_out_copies(rows: Examples, pixels: np.ndarray, greys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Two reasons for each row, mostly empty: why it is a mistake, and why it is left out although it may not be."""
+    answers = np.unique(rows.answers, axis=0, return_inverse=True)[1].ravel()
+
+    def confirm(one: int, other: int) -> bool:
+        first, second = (picture.image for picture in rows.read(np.array([one, other])))
+        return are_copies(first, second, labelled_alike=answers[one] == answers[other])
+
+    table = pd.DataFrame(
+        {
+            "photograph": originals(rows.fingerprints, rows.sketches, greys, confirm),
+            "split": 0 if rows.splits is None else pd.Series(rows.splits).map(SPLIT_ORDER),
+            "has_no_group": rows.groups.codes == MISSING,
+            "smallness": -pixels,
+            "fingerprint": rows.fingerprints,
+            "file": rows.files,
+            "answers": answers,
+            "group": np.where(rows.groups.codes == MISSING, np.nan, rows.groups.codes),
+        }
+    )
+    # The copy that counts is the one that training sees, and then the most useful one.
+    table = table[table.duplicated("photograph", keep=False)].sort_values(list(table.columns[:6]))
+
+    def disagree(key: str, *columns: str) -> pd.Series:
+        return (table.groupby(key)[["answers", "group", *columns]].transform("nunique") > 1).any(axis=1)
+
+    files = table.groupby("photograph")["file"]
+    first, last = files.transform("first"), files.transform("last")
+    other = first.where(first != table["file"], last)
+    mistakes, doubts = np.full((2, len(rows)), "", object)
+    for reasons, chosen, reason in [
+        (doubts, table.duplicated("photograph"), "a copy of " + first + ", so it counts once"),
+        (doubts, disagree("photograph"), "a copy of " + other + ", which has another label or group"),
+        (mistakes, disagree("fingerprint"), "the same image as " + other + ", which has another label or group"),
+        (
+            mistakes,
+            disagree("file", "split"),
+            pd.Series("listed again with another label, group or split", table.index),
+        ),
+    ]:
+        reasons[table.index[chosen]] = reason[chosen]
+    return mistakes, np.where(mistakes == "", doubts, "")

@@ -1,7 +1,8 @@
 """The one form of data that training and auditing see. It holds labels; images are read when they are needed."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -9,9 +10,11 @@ from PIL import Image
 
 from efa_diffusers._shared.errors import UserError
 
-from .values import MISSING, value_key
+from ..tasks import ANSWERS, MISSING, Task
+from .values import value_key
 
 INTERSECTION = " × "
+_ROW_ARRAYS = ("labels", "tags", "splits", "files", "people", "fingerprints", "sketches", "regions", "source_rows")
 
 
 class Picture(NamedTuple):
@@ -27,22 +30,52 @@ class Grouping(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Examples:
-    """Made by `read_data` or `from_dataset`. Every array has one entry for each row."""
+    """Made by `read_data` or `from_dataset`. Every array has one entry for each row, and no photograph has two rows."""
 
+    name: str
     label: str
-    classes: list[str]
+    task: Task
     labels: np.ndarray
+    """Indices into `classes`. In multi-label data they only stratify: each is the row's rarest class, plus one."""
+    tags: np.ndarray | None
+    """Multi-label data's `[rows, classes]`: 1, 0 or `MISSING`."""
     groupings: dict[str, Grouping]
     """One for each group column and then, if there are several, their intersection."""
     splits: np.ndarray | None
     files: np.ndarray
+    person: str | None
+    """The column that `people` comes from."""
+    people: np.ndarray
+    """Empty where the person is not known."""
     fingerprints: np.ndarray
-    has_region: np.ndarray
+    sketches: np.ndarray
+    regions: np.ndarray
+    """Each region's fingerprint, or empty."""
     source_rows: np.ndarray
-    read_source: Callable[[Iterable[int]], list[Picture]] = field(repr=False)
+    picture: Callable[[int], Picture] = field(repr=False)
+    """Reads the row that has this entry in `source_rows`."""
+    in_workers: bool = True
+    """Whether other processes may call `picture`."""
+    left_out: tuple[tuple[str, str], ...] = ()
+    """The files that have no row, each with the reason."""
+    tables: tuple[Path, ...] = ()
+    """The files that the labels were read from."""
 
     def __len__(self) -> int:
         return len(self.labels)
+
+    @property
+    def classes(self) -> list[str]:
+        return self.task.classes
+
+    @property
+    def answers(self) -> np.ndarray:
+        """`[rows, questions]`: the right answers to the task's questions."""
+        return self.labels[:, None] if self.tags is None else self.tags.astype(np.int64)
+
+    @property
+    def has_region(self) -> np.ndarray:
+        return self.regions != ""
 
     @property
     def groups(self) -> Grouping:
@@ -54,31 +87,41 @@ class Examples:
         """Each row's label × group cell. A label's rows that have no group make a cell of their own."""
         return self.labels * (len(self.groups.names) + 1) + self.groups.codes - MISSING
 
-    def read(self, rows: np.ndarray) -> list[Picture]:
-        return self.read_source(self.source_rows[rows].tolist())
+    @property
+    def units(self) -> np.ndarray:
+        """Equal for the rows that are not independent of each other: those of one person."""
+        return np.where(self.people == "", self.fingerprints, "person " + self.people)
+
+    def questions(self) -> Iterator[tuple[np.ndarray, Self]]:
+        """For each question, a mask of the rows that answer it, and those rows as single-label data."""
+        if self.tags is None:
+            yield np.ones(len(self), bool), replace(self, task=Task(self.classes, positive=self.task.positive))
+            return
+        for name, answers in zip(self.classes, self.answers.T, strict=True):
+            single = replace(self, label=name, task=Task(ANSWERS), labels=answers, tags=None)
+            yield answers != MISSING, single.take(answers != MISSING)
+
+    def read(self, rows: np.ndarray) -> Iterator[Picture]:
+        """One at a time, since each is at its full size."""
+        return map(self.picture, self.source_rows[rows].tolist())
+
+    def _arrays(self) -> dict[str, np.ndarray]:
+        return {name: array for name in _ROW_ARRAYS if (array := getattr(self, name)) is not None}
 
     def take(self, rows: np.ndarray) -> Self:
         """The rows with these indices, or under this mask."""
-        return replace(
-            self,
-            labels=self.labels[rows],
-            groupings={name: Grouping(codes[rows], names) for name, (codes, names) in self.groupings.items()},
-            splits=None if self.splits is None else self.splits[rows],
-            files=self.files[rows],
-            fingerprints=self.fingerprints[rows],
-            has_region=self.has_region[rows],
-            source_rows=self.source_rows[rows],
-        )
+        arrays: dict[str, Any] = {name: array[rows] for name, array in self._arrays().items()}
+        groupings = {name: Grouping(codes[rows], names) for name, (codes, names) in self.groupings.items()}
+        return replace(self, groupings=groupings, **arrays)
 
     def joined(self, other: Self) -> Self:
         """These rows and then the other's. Both must have been taken from the same data."""
-        columns = ("labels", "splits", "files", "fingerprints", "has_region", "source_rows")
-        joined: dict[str, Any] = {name: np.append(getattr(self, name), getattr(other, name)) for name in columns}
+        arrays: dict[str, Any] = {n: np.concatenate([array, getattr(other, n)]) for n, array in self._arrays().items()}
         groupings = {
             name: Grouping(np.append(codes, other.groupings[name].codes), names)
             for name, (codes, names) in self.groupings.items()
         }
-        return replace(self, groupings=groupings, **joined)
+        return replace(self, groupings=groupings, **arrays)
 
     def in_split(self, name: str) -> np.ndarray:
         return np.full(len(self), self.splits == name)
@@ -93,13 +136,18 @@ class Examples:
         turn = np.arange(len(self)) - np.searchsorted(self.cells[by_cell], self.cells[by_cell])
         return np.sort(by_cell[np.argsort(turn, kind="stable")[:count]])
 
-    def numbered_as(self, classes: Sequence[str]) -> Self:
-        """The same rows, with their labels as indices into a model's `classes`."""
-        position = {value_key(name): index for index, name in enumerate(classes)}
+    def positions_in(self, task: Task) -> np.ndarray:
+        """Where each of these classes stands among the task's."""
+        position = {value_key(name): index for index, name in reversed(list(enumerate(task.classes)))}
         if unknown := [name for name in self.classes if value_key(name) not in position]:
-            raise UserError(
-                f"The model has no class {', '.join(map(repr, unknown[:5]))}. Its classes are "
-                f"{', '.join(classes[:20])}. If only the names differ, give the model's in order with --classes."
-            )
-        indices = np.array([position[value_key(name)] for name in self.classes])
-        return replace(self, classes=list(classes), labels=indices[self.labels])
+            raise UserError(f"The model has no class {', '.join(map(repr, unknown[:5]))}.")
+        return np.array([position[value_key(name)] for name in self.classes])
+
+    def for_task(self, task: Task) -> Self:
+        """The same rows, with their classes numbered as a model's are."""
+        positions = self.positions_in(task)
+        if self.tags is None:
+            return replace(self, task=task, labels=positions[self.labels])
+        tags = np.full((len(self), len(task.classes)), MISSING, np.int8)
+        tags[:, positions] = self.tags
+        return replace(self, task=task, tags=tags)

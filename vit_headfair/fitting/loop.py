@@ -1,18 +1,19 @@
 """Hands a loss over batches of images to the shared training loop."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from accelerate import Accelerator
 from torch import Tensor, nn
 
 from efa_diffusers._shared.loop import Schedule, derive_seed, fit
 
-from ..data.batches import Batch, Preprocessor
+from ..data.batches import Batch, Plan, Preprocessor
 from .sampling import Sampler
 
 
@@ -69,17 +70,27 @@ class Loop:
                 parameter.requires_grad_(True)
         optimizer = torch.optim.AdamW(parameter_groups, weight_decay=0)
 
-        def loss_at(_: int) -> Tensor:
-            rows, weights = sampler.draw()
-            batch = preprocessor.batch(sampler.examples, rows, self.augment)
+        seed = derive_seed(self.seed, self.stages)
+        batches: Iterator[Batch] | None = None
+
+        def plan(step: int) -> Plan:
+            rng = np.random.default_rng([seed, step, self.accelerator.process_index])
+            return sampler.draw(rng), rng if self.augment else None
+
+        def loss_at(step: int) -> Tensor:
+            nonlocal batches
+            batches = batches or preprocessor.batches(
+                sampler.examples, range(step, steps), plan
+            )  # from where it resumes
+            batch = next(batches)
             with self.autocast():
-                return loss(batch, weights.to(preprocessor.device))
+                return loss(batch, torch.as_tensor(sampler.loss_weights[batch.rows], device=preprocessor.device))
 
         fit(
             module,
             optimizer,
             loss_at,
-            Schedule(steps=steps, warmup_steps=steps // 10, seed=derive_seed(self.seed, self.stages)),
+            Schedule(steps=steps, warmup_steps=steps // 10, seed=seed),
             accelerator=self.accelerator,
             checkpoint=self.checkpoints and self.checkpoints / f"stage-{self.stages}.safetensors",
             description=description,

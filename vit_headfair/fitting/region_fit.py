@@ -6,9 +6,9 @@ from torch import Tensor, nn
 
 from ..data.batches import Batch, Preprocessor
 from ..data.examples import Examples
-from ..data.values import MISSING
 from ..model.regions import RegionPredictor
 from ..model.vit import HeadFairViT
+from ..tasks import MISSING
 from .loop import Loop
 from .sampling import Sampler, balanced_weights
 

@@ -1,9 +1,6 @@
 """How much each row weighs, and how batches are drawn."""
 
 import numpy as np
-import torch
-import torch.nn.functional as F
-from torch import Tensor
 
 from ..data.examples import Examples
 from ..settings import MIN_CELL
@@ -19,24 +16,29 @@ def balanced_weights(examples: Examples) -> np.ndarray:
     return weights / weights.mean()
 
 
-def weighted_loss(logits: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
-    return (F.cross_entropy(logits.float(), labels, reduction="none") * weights).mean()
+def answer_weights(examples: Examples) -> np.ndarray:
+    """`[rows, questions]`: each question is balanced by itself. An answer that is not known weighs nothing."""
+    weights = np.zeros(examples.answers.shape)
+    for index, (rows, question) in enumerate(examples.questions()):
+        if len(question):
+            weights[rows, index] = balanced_weights(question) / rows.mean()
+    return weights
 
 
 class Sampler:
-    """Draws rows from torch's global generator, with loss weights that make the expected loss the weighted one.
+    """Draws rows, with loss weights that make the expected loss the weighted one.
 
     Half of a weight (its square root) goes into how often the row is drawn. With all of it there, a few rare images
     would fill every batch and be memorised; with none, most batches would hold no rare image at all.
     """
 
     def __init__(self, examples: Examples, weights: np.ndarray, batch_size: int) -> None:
-        self.examples = examples
-        chances = torch.from_numpy(np.sqrt(weights) / np.sqrt(weights).sum())
-        self.cumulative = chances.cumsum(0)
-        self.loss_weights = (torch.from_numpy(weights / weights.sum()) / chances).float()
-        self.batch_size = batch_size
+        """`weights` has an entry for each row, or for each row and question."""
+        self.examples, self.batch_size = examples, batch_size
+        by_row = weights.reshape(len(weights), -1).mean(1)
+        chances = np.sqrt(by_row) / np.sqrt(by_row).sum()
+        self.cumulative = chances.cumsum()
+        self.loss_weights = (weights.T / by_row.sum() / chances.clip(1e-30)).T.astype(np.float32)
 
-    def draw(self) -> tuple[np.ndarray, Tensor]:
-        rows = torch.searchsorted(self.cumulative[:-1], torch.rand(self.batch_size, dtype=torch.float64))
-        return rows.numpy(), self.loss_weights[rows]
+    def draw(self, rng: np.random.Generator) -> np.ndarray:
+        return np.searchsorted(self.cumulative[:-1], rng.random(self.batch_size), "right")

@@ -1,11 +1,13 @@
-"""Finds a saved timm model's folder, and checks it before anything is allocated."""
+"""Finds a saved model's folder, and checks it before anything is allocated."""
 
 import json
+from contextlib import suppress
+from functools import partial
 from pathlib import Path
 
 import timm
 import torch
-from huggingface_hub import hf_hub_download
+from huggingface_hub import errors, hf_hub_download
 from safetensors import safe_open
 from timm.data import resolve_input_data_config
 
@@ -13,10 +15,12 @@ from efa_diffusers._shared.errors import UserError
 from efa_diffusers._shared.hub import hub_errors
 from efa_diffusers._shared.tensors import whole_weights
 
+from .metadata import CONFIG, SPLIT, WEIGHTS
 from .vit import HeadFairViT
 
-CONFIG = "config.json"
-WEIGHTS = "model.safetensors"
+PROCESSOR = "preprocessor_config.json"
+READ = (CONFIG, WEIGHTS, SPLIT, PROCESSOR)
+_SHARD_INDEX = f"{WEIGHTS}.index.json"
 MAX_CONFIG_BYTES = 16 * 2**20
 MAX_DEPTH = 256
 MAX_IMAGE_SIDE = 4096
@@ -27,8 +31,23 @@ def download(repo_and_revision: str, cache_dir: str | Path | None = None) -> Pat
     repo_id, _, revision = repo_and_revision.partition("@")
     with hub_errors(repo_id):
         folder = Path(hf_hub_download(repo_id, CONFIG, revision=revision or None, cache_dir=cache_dir)).parent
-        hf_hub_download(repo_id, WEIGHTS, revision=folder.name, cache_dir=cache_dir)  # the same commit
+        fetch = partial(hf_hub_download, repo_id, revision=folder.name, cache_dir=cache_dir)  # the same commit
+        if is_transformers(folder):
+            for name in (PROCESSOR, _SHARD_INDEX):
+                with suppress(errors.EntryNotFoundError):
+                    fetch(name)
+        index = folder / _SHARD_INDEX
+        for name in set(json.loads(index.read_bytes())["weight_map"].values()) if index.exists() else [WEIGHTS]:
+            fetch(name)
     return folder
+
+
+def is_transformers(folder: Path) -> bool:
+    """A config that cannot be read is left for `verify` to explain."""
+    with suppress(OSError, ValueError, TypeError):
+        is_small = (folder / CONFIG).stat().st_size <= MAX_CONFIG_BYTES
+        return is_small and "model_type" in json.loads((folder / CONFIG).read_bytes())
+    return False
 
 
 def verify(folder: Path) -> None:
@@ -36,8 +55,9 @@ def verify(folder: Path) -> None:
     for name in (CONFIG, WEIGHTS):
         if not (folder / name).is_file():
             raise UserError(
-                f"{folder} has no {name}. A model folder comes from `headfair train`, `vit_headfair.save` or "
-                "`timm.models.save_for_hf(..., safe_serialization=True)`. Pickles are not read."
+                f"{folder} has no {name}. A model folder comes from `headfair train`, `vit_headfair.save`, "
+                "`timm.models.save_for_hf(..., safe_serialization=True)`, or from transformers. Pickles are not read "
+                "from a folder: pass the file of weights itself, with --architecture."
             )
     skeleton = _skeleton(folder)
     with whole_weights(folder / WEIGHTS), safe_open(folder / WEIGHTS, "pt") as file:

@@ -26,6 +26,39 @@ ADDED_WEIGHTS = ("region_predictor.", "region_bias.", "attn.norm.")
 class HeadFairViT(VisionTransformer):
     """Made by `wrap` or `timm.create_model`. `region` is always a `[B, H, W]` mask in pixels, and always optional."""
 
+    bias_mask = True
+    joins_mean = False
+
+    def set_bias_mask(self, enable: bool) -> None:
+        """Without it, the biases are zero and frozen, and the model spends nothing on regions."""
+        self.bias_mask = enable
+        for block in self.blocks:
+            block.region_bias.requires_grad_(enable)
+            if not enable:
+                block.region_bias.reset_parameters()
+        self.region_predictor.requires_grad_(enable)
+        if not enable or "bias_mask" in get_model_args(self):
+            update_model_args(self, bias_mask=enable)
+
+    def match_transformers(self, norm_eps: float | None, joins_mean: bool) -> None:
+        """What timm has no argument for: the norms' epsilon, and DINOv2's classifier on class token and patch mean."""
+        for module in self.modules():
+            if norm_eps is not None and isinstance(module, nn.LayerNorm):
+                module.eps = norm_eps
+        if joins_mean:
+            self.joins_mean, self.head_hidden_size = True, 2 * self.embed_dim
+            self.reset_classifier(self.num_classes)
+
+    def reset_classifier(self, num_classes: int, global_pool: str | None = None) -> None:
+        super().reset_classifier(num_classes, global_pool)
+        if self.joins_mean and num_classes:
+            self.head = nn.Linear(self.head_hidden_size, num_classes).to(self.cls_token)
+
+    def pool(self, x: Tensor, pool_type: str | None = None) -> Tensor:
+        if self.joins_mean:
+            return torch.cat([x[:, 0], x[:, self.num_prefix_tokens :].mean(1)], 1)
+        return super().pool(x, pool_type)
+
     def patch_region(self, x: Tensor, region: Tensor | None = None) -> Tensor:
         """`[B, rows, columns]`: how much of each patch lies in the region."""
         embed = self.patch_embed
@@ -37,6 +70,8 @@ class HeadFairViT(VisionTransformer):
         return F.pad(self.patch_region(x, region).flatten(1), (self.num_prefix_tokens, 0))
 
     def forward_features(self, x: Tensor, region: Tensor | None = None) -> Tensor:
+        if not self.bias_mask:
+            return self.norm(self.blocks(self.norm_pre(self.patch_drop(self._pos_embed(self.patch_embed(x))))))
         shares = self.token_region(x, region)
         x = self._pos_embed(self.patch_embed(x))
         if self.training:  # each share rides with its token through patch dropout
@@ -72,6 +107,8 @@ def why_not_wrappable(model: nn.Module) -> str | None:
     if isinstance(model, HeadFairViT):
         return None
     vit: Any = model
+    if hasattr(vit, "inner"):
+        return f"it is a {type(vit.inner).__name__}, not a plain ViT, DeiT or DINOv2"
     if type(vit) not in _COUNTERPARTS:
         return f"it is a {type(vit).__name__}, not timm's VisionTransformer (ViT, DeiT, CLIP, SigLIP, DINOv2)"
     if type(vit.patch_embed) is not PatchEmbed:
@@ -99,14 +136,18 @@ def convert(model: VisionTransformer) -> HeadFairViT:
     return model.train(model.training)
 
 
+def name_as_custom(model: Any) -> None:
+    """Have a stock model saved under this package's architecture, with its own as the backbone."""
+    if (config := getattr(model, "pretrained_cfg", None)) and not config["architecture"].endswith("_headfair"):
+        update_model_args(model, **get_model_args(model), backbone=config["architecture"])
+        config["architecture"] = WRAPPED_ARCHITECTURE
+
+
 def wrap(model: nn.Module) -> HeadFairViT:
     """A HeadFair copy of a timm ViT. Its gates and biases are neutral, so it gives the same outputs until trained."""
     wrapped: Any = copy.deepcopy(model)
     if not isinstance(wrapped, HeadFairViT):
-        convert(wrapped)
-        if config := getattr(wrapped, "pretrained_cfg", None):
-            update_model_args(wrapped, **get_model_args(wrapped), backbone=config["architecture"])
-            config["architecture"] = WRAPPED_ARCHITECTURE
+        name_as_custom(convert(wrapped))
     if isinstance(wrapped.head, nn.Linear):  # people often assign a new head, which leaves this count behind
         wrapped.num_classes = wrapped.head.out_features
     return wrapped

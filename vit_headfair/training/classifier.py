@@ -1,23 +1,24 @@
 """Fits the last layer on frozen features: plainly, with the groups balanced, or for the worst cell."""
 
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import Tensor, nn
 
-from ..data.batches import Batch
 from ..data.examples import Examples
 from ..fitting.sampling import balanced_weights
-from ..model.vit import HeadFairViT
+from ..model.last_layer import features_and_outputs, set_classifier
 from .offsets import worst_cell_offsets
 from .run import Run
 from .selection import Score
 
 MAX_ROWS = 16_384
-_INVERSE_PENALTIES = (1e-3, 1e-2, 1e-1, 1.0)
+_PENALTIES = (1000.0, 100.0, 10.0, 1.0)
 _FOLDS = 3
 
 
@@ -28,18 +29,8 @@ class Linear(NamedTuple):
     def __call__(self, features: Tensor) -> Tensor:
         return features @ self.weight.T + self.bias
 
-    def put_in(self, model: HeadFairViT) -> None:
-        for layer in classifier_layers(model):
-            layer.load_state_dict(self._asdict())
-
-
-def classifier_layers(model: HeadFairViT) -> list[nn.Linear]:
-    layers = model.get_classifier()
-    return list(layers) if isinstance(layers, tuple) else [layers]  # a distilled model averages two
-
-
-def pre_logits(model: HeadFairViT, batch: Batch) -> Tensor:
-    return model.forward_head(model.forward_features(batch.images), pre_logits=True)
+    def put_in(self, model: nn.Module) -> None:
+        set_classifier(model, self.weight, self.bias)
 
 
 def regressions(features: Tensor, labels: np.ndarray, weights: np.ndarray) -> Iterator[Linear]:
@@ -50,9 +41,9 @@ def regressions(features: Tensor, labels: np.ndarray, weights: np.ndarray) -> It
     centre, scale = features.mean(0), features.var(0).mean().sqrt().clamp_min(1e-12)
     inputs = ((features - centre) / scale).numpy()
     regression = LogisticRegression(max_iter=300, warm_start=True)
-    for inverse_penalty in _INVERSE_PENALTIES:
+    for penalty in _PENALTIES:
         with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression.set_params(C=inverse_penalty).fit(inputs, labels, weights / weights.mean())
+            regression.set_params(alpha=penalty).fit(inputs, labels, weights / weights.mean())
         weight = torch.tensor(regression.coef_) / scale
         bias = torch.tensor(regression.intercept_) - weight @ centre
         if len(weight) == 1:  # scikit-learn gives one logit for two classes
@@ -67,19 +58,20 @@ class Features(NamedTuple):
     values: Tensor
 
     @classmethod
-    def of(cls, model: HeadFairViT, run: Run) -> Features:
+    def of(cls, model: nn.Module, run: Run) -> Features:
         """The validation rows, and a sample of training rows from every cell."""
-        sample = run.training.take(run.training.at_most(max(MAX_ROWS, 8 * model.num_classes), run.settings.seed))
-        examples = sample.joined(run.validation)
-        return cls(
-            examples, run.over_rows(model, examples, lambda batch: pre_logits(model, batch), "features").double()
+        sample = run.training.take(
+            run.training.at_most(max(MAX_ROWS, 8 * len(run.training.classes)), run.settings.seed)
         )
+        examples = sample.joined(run.validation)
+        values = run.over_rows(model, examples, lambda batch: features_and_outputs(model, batch.images)[0], "features")
+        return cls(examples, values.double())
 
     def split(self, name: str) -> Features:
         return self.take(self.examples.in_split(name))
 
     def take(self, rows: np.ndarray) -> Features:
-        return Features(self.examples.take(rows), self.values[rows])
+        return Features(self.examples.take(rows), self.values[torch.tensor(rows)])
 
     def balanced_regressions(self) -> Iterator[Linear]:
         return regressions(self.values, self.examples.labels, balanced_weights(self.examples))
@@ -88,37 +80,70 @@ class Features(NamedTuple):
         return Score.of(classifier(self.values), self.examples)
 
 
-def plain_classifier(features: Features, cell_sizes: np.ndarray) -> Linear:
-    """What ordinary training would give on rows whose cells have these sizes, with the penalty chosen by accuracy."""
-    (examples, values), validation = features.split("train"), features.split("val")
-    weights = cell_sizes[examples.cells] / np.bincount(examples.cells)[examples.cells]
-    return max(
-        regressions(values, examples.labels, weights),
-        key=lambda fit: (fit(validation.values).argmax(1).numpy() == validation.examples.labels).mean(),
-    )
+def _for_each_question(features: Features, fit: Callable[[Features], Linear]) -> Linear:
+    """The last layer whose decisions are those of one plain softmax classifier for each of the task's questions."""
+    task = features.examples.task
+    fits = [
+        fit(Features(question, features.values[torch.tensor(rows)])) for rows, question in features.examples.questions()
+    ]
+    weight, bias = (torch.stack(parts) for parts in zip(*fits, strict=True))
+    return Linear(task.as_outputs(weight.permute(2, 0, 1), is_offset=False).T, task.as_outputs(bias[None])[0])
+
+
+def plain_classifier(features: Features, training: Examples) -> Linear:
+    """What ordinary training on all of `training` would give, with the penalty chosen by accuracy."""
+    sizes = (np.bincount(question.cells) for _, question in training.questions())
+
+    def fit(features: Features) -> Linear:
+        (examples, values), validation = features.split("train"), features.split("val")
+        weights = next(sizes)[examples.cells] / np.bincount(examples.cells)[examples.cells]
+        return max(
+            regressions(values, examples.labels, weights),
+            key=lambda fit: (fit(validation.values).argmax(1).numpy() == validation.examples.labels).mean(),
+        )
+
+    # Ordinary training knows nothing of the threshold.
+    task = replace(features.examples.task, threshold=0.5)
+    return _for_each_question(features._replace(examples=replace(features.examples, task=task)), fit)
 
 
 def balanced_classifier(features: Features) -> Linear:
-    return max(features.split("train").balanced_regressions(), key=features.split("val").score)
+    return _for_each_question(
+        features, lambda each: max(each.split("train").balanced_regressions(), key=each.split("val").score)
+    )
 
 
 def final_classifier(features: Features, *, learn_from_validation: bool) -> tuple[Linear, Tensor]:
-    """A balanced classifier with its class offsets set for the worst cell, and its logits on the validation rows.
+    """A balanced classifier with its offsets set for the worst cell, and its outputs on the validation rows.
 
-    In a rare cell the validation rows may outnumber the training rows, so they are worth learning from. The logits
-    are then cross-validated: each comes from a fit that did not see its row.
+    In a rare cell the validation rows may outnumber the training rows, so they are worth learning from. The outputs
+    are then cross-validated: each comes from a fit that did not see its row, nor another of the same person.
     """
+    validation, held_out_logits = features.examples.split("val"), []
+
+    def fit(question: Features) -> Linear:
+        classifier, logits = _for_worst_cell(question, _FOLDS if learn_from_validation else 1)
+        held_out_logits.append(logits)
+        return classifier
+
+    classifier = _for_each_question(features, fit)
+    logits = torch.zeros(*validation.answers.shape, held_out_logits[0].shape[1])
+    for index, (rows, _) in enumerate(validation.questions()):
+        logits[torch.tensor(rows), index] = held_out_logits[index]
+    return classifier, validation.task.as_outputs(logits)
+
+
+def _for_worst_cell(features: Features, folds: int) -> tuple[Linear, Tensor]:
     validation, is_validation = features.split("val"), features.examples.in_split("val")
-    folds = _FOLDS if learn_from_validation else 1
+    units, order = validation.examples.units, np.lexsort((validation.examples.units, validation.examples.cells))
     fold_of = np.full(len(is_validation), -1)
-    fold_of[is_validation] = (
-        np.argsort(np.lexsort((validation.examples.fingerprints, validation.examples.cells))) % folds
-    )
-    logits = torch.zeros(len(_INVERSE_PENALTIES), *validation.values.shape[:1], features.examples.labels.max() + 1)
+    fold_of[is_validation] = pd.Index(pd.unique(units[order])).get_indexer(units) % folds
+    logits = torch.zeros(len(_PENALTIES), len(units), len(features.examples.classes))
     for fold in range(folds):
-        fits, held_out = list(features.take(fold_of != fold).balanced_regressions()), fold_of[is_validation] == fold
+        fits = list(features.take(fold_of != fold).balanced_regressions())
+        held_out = torch.tensor(fold_of[is_validation] == fold)
         logits[:, held_out] = torch.stack([fit(validation.values[held_out]) for fit in fits]).float()
-    if learn_from_validation:
+    if folds > 1:
         fits = list(features.balanced_regressions())
     offsets, risks = zip(*(worst_cell_offsets(each, validation.examples) for each in logits), strict=True)
     best = int(np.argmin(risks))

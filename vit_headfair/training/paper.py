@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..data.batches import Batch, Preprocessor
-from ..fitting.sampling import Sampler, weighted_loss
+from ..fitting.sampling import Sampler
 from ..model.blocks import watch_attention
 from ..model.pruning import keep_heads
 from ..model.vit import HeadFairViT
@@ -36,6 +36,7 @@ def head_scores(model: HeadFairViT, run: Run) -> list[Tensor]:
 
 def set_fixed_bias(model: HeadFairViT, scores: list[Tensor], strength: float, threshold: float) -> None:
     """Eq. 2 and 3, on the heads whose score is above τ."""
+    model.set_bias_mask(True)
     for block, score in zip(model.blocks, scores, strict=True):
         block.region_bias.load_state_dict({"weight": torch.where(score > threshold, -strength * score, 0)})
 
@@ -57,7 +58,10 @@ def train_paper(model: HeadFairViT, run: Run) -> None:
 
     def loss(batch: Batch, weights: Tensor) -> Tensor:
         logits, batch_scores = logits_and_scores(model, batch, settings.score)
-        return weighted_loss(logits, batch.labels, weights) + settings.fairness_weight * batch_scores.mean(0).sum()
+        return (
+            run.training.task.loss(logits, batch.labels, weights)
+            + settings.fairness_weight * batch_scores.mean(0).sum()
+        )
 
     with tuned_weights(model, run) as groups:
         run.loop.minimise(
@@ -65,7 +69,7 @@ def train_paper(model: HeadFairViT, run: Run) -> None:
             groups,
             loss,
             preprocessor=Preprocessor(model),
-            sampler=Sampler(run.training, np.ones(len(run.training)), settings.batch),
+            sampler=Sampler(run.training, np.ones(run.training.answers.shape), settings.batch),
             steps=run.steps,
             description="Eq. 5",
         )

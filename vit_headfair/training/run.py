@@ -32,6 +32,8 @@ class Run:
     has_test_rows: bool = False
     """Without them the report is on the validation rows, so nothing may be fitted to those."""
     history: list[Candidate] = field(default_factory=list)
+    outputs: dict[str, Tensor] = field(default_factory=dict)
+    """Each candidate's, on the validation rows."""
 
     @property
     def steps(self) -> int:
@@ -46,12 +48,16 @@ class Run:
             outputs = over_rows(model, share, function, name)
         return accelerator.gather(outputs.to(accelerator.device))[: len(examples)].cpu()
 
-    def validate(self, name: str, model: HeadFairViT, logits: Tensor | None = None) -> Candidate:
+    def validate(self, name: str, model: nn.Module, outputs: Tensor | None = None) -> Candidate:
         """Score the model on the validation rows, and add it to the history."""
-        if logits is None:
-            logits = self.over_rows(model, self.validation, lambda batch: model(batch.images), "validating")
-        score, heads = Score.of(logits, self.validation), count_heads(model)
-        self.history.append(Candidate(name, heads, multiply_adds(model) / self.start_cost, score))
+        if outputs is None:
+            outputs = self.over_rows(model, self.validation, lambda batch: model(batch.images), "validating")
+        score, heads, cost = Score.of(outputs, self.validation), None, 1.0
+        if isinstance(model, HeadFairViT):
+            heads, cost = count_heads(model), multiply_adds(model) / self.start_cost
+        self.history.append(Candidate(name, heads, cost, score))
+        self.outputs[name] = outputs
         if self.loop.accelerator.is_main_process:
-            log.info(f"{name}: {heads} heads, validation worst group {score.worst:.1%}, mean {score.mean:.1%}")
+            size = f" {heads} heads," if heads else ""
+            log.info(f"{name}:{size} validation worst group {score.worst:.1%}, mean {score.mean:.1%}")
         return self.history[-1]

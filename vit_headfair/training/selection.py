@@ -8,8 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from ..data.examples import Examples
-from ..data.values import MISSING
 from ..settings import MIN_CELL
+from ..tasks import MISSING
 
 
 @dataclass(frozen=True, order=True)
@@ -21,10 +21,12 @@ class Score:
     mean_standard_error: float
 
     @classmethod
-    def of(cls, logits: Tensor, examples: Examples) -> Self:
+    def of(cls, outputs: Tensor, examples: Examples) -> Self:
         """Accuracy over label × group cells. Cells too small to rank count as one, if together they are enough."""
-        known = examples.groups.codes != MISSING
-        correct, cells = (logits.argmax(1).numpy() == examples.labels)[known], examples.cells[known]
+        answers, groups = examples.answers, examples.groups.codes[:, None]
+        known, logits = (answers != MISSING) & (groups != MISSING), examples.task.decision_logits(outputs)
+        cells = ((np.arange(answers.shape[1]) * logits.shape[2] + answers) * len(examples.groups.names) + groups)[known]
+        correct = (logits.argmax(2).numpy() == answers)[known]
         pooled = np.where(np.bincount(cells)[cells] < MIN_CELL, 0, cells + 1)
         counts, hits = np.bincount(pooled), np.bincount(pooled, correct)
         ranked = counts >= min(MIN_CELL, int(counts.max()))
@@ -35,6 +37,9 @@ class Score:
         errors = math.sqrt(variances[worst]), math.sqrt(variances.sum()) / len(counts)
         return cls(float(hits[worst] / counts[worst]), float((hits / counts).mean()), *errors)
 
+    def is_clearly_above(self, other: Score) -> bool:
+        return self.worst > other.worst + 2 * max(self.standard_error, other.standard_error)
+
     def is_close_to(self, best: Score) -> bool:
         return self.worst >= best.worst - best.standard_error and self.mean >= best.mean - best.mean_standard_error
 
@@ -42,7 +47,7 @@ class Score:
 @dataclass(frozen=True)
 class Candidate:
     name: str
-    heads: int
+    heads: int | None
     relative_cost: float
     """Multiply-adds in the blocks, over those of the starting model."""
     score: Score

@@ -1,37 +1,43 @@
-"""`train`: from any timm ViT and labelled rows to a fairer, smaller model."""
+"""`train`: from a classifier or a backbone, and labelled rows, to a fairer model."""
 
 import copy
-import hashlib
 import logging
 import os
-from dataclasses import replace
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
-import pandas as pd
 import torch
 from accelerate import Accelerator
+from timm.data import resolve_input_data_config
 from torch import nn
 
 from efa_diffusers._shared.errors import UserError
+from efa_diffusers._shared.keys import key_of, weights_key
 from efa_diffusers._shared.processes import new_accelerator
 
+from ..data.batches import Preprocessor
 from ..data.examples import Examples
-from ..data.splits import complete_splits
-from ..data.values import MISSING, value_key
 from ..fitting.loop import Loop, wants_bf16
 from ..fitting.region_fit import fit_region_predictor, reset_region_predictor
-from ..model.checkpoint import training_split
+from ..matching import Hints
 from ..model.cost import multiply_adds
+from ..model.last_layer import require_linear_ending, subset_of
+from ..model.metadata import amend, name_of
 from ..model.pruning import require_plain_mlps
-from ..model.vit import HeadFairViT, wrap
-from ..prediction import classes_of
-from ..settings import MIN_CELL, TrainSettings
-from .classifier import Features, plain_classifier
+from ..model.vit import HeadFairViT, why_not_wrappable, wrap
+from ..record import past_of, record_run
+from ..settings import TrainSettings
+from .calibration import fit_calibration
+from .classifier import Features, balanced_classifier, plain_classifier
 from .gated import Choice, refitted, train_gated
 from .outcome import Trained
 from .paper import train_paper
+from .preparation import agree_on_classes, covered_outputs, training_and_validation, with_splits
 from .run import Run
+from .selection import is_acceptable
+from .subsets import narrowed, widened
 
 _UNKNOWN_PAST = (
     "There is no record of the starting classifier's training images. If the val or test rows are among them, "
@@ -40,143 +46,197 @@ _UNKNOWN_PAST = (
 log = logging.getLogger(__name__)
 
 
+class _Models(NamedTuple):
+    start: Any
+    choice: Choice
+    too_costly: Choice | None = None
+
+
 def train(
     model: nn.Module,
     examples: Examples,
     settings: TrainSettings = TrainSettings(),  # noqa: B008 (frozen)
     *,
+    classes: Sequence[str] | None = None,
+    threshold: float | None = None,
+    positive: str | None = None,
+    new_classifier: bool = False,
     checkpoints: str | os.PathLike[str] | None = None,
     accelerator: Accelerator | None = None,
 ) -> Trained:
-    """Train a copy of `model`. With a `checkpoints` folder, the same call resumes exactly after an interruption.
+    """Train a copy of `model`. A plain ViT gets the whole method, and any other classifier a new last layer.
 
-    A classifier for the data's classes is kept as the starting point. Otherwise a plain one is fitted first.
+    Args:
+        model: A classifier for the data's classes, which is the starting point, or a backbone: a model that has no
+            classifier, or ImageNet's. On a backbone, a plain classifier is fitted first.
+        examples: From `read_data` or `from_dataset`.
+        settings: How to train.
+        classes: The data's name for each output in order, or pairs such as `3=cat`, if the model's names differ.
+        threshold: The score from which an answer is positive. The model is made fair at it, and keeps it.
+        positive: Which of two classes is the positive one.
+        new_classifier: Use the model as a backbone, whatever classifier it has.
+        checkpoints: A folder with which the same call resumes exactly after an interruption.
+        accelerator: For several processes or a precision of your own.
     """
-    accelerator = accelerator or new_accelerator()
-    fair = wrap(model).float().to(accelerator.device).eval()
-    torch.manual_seed(settings.seed)
+    accelerator, notices = accelerator or new_accelerator(), list[str]()
+    with torch.random.fork_rng():
+        torch.manual_seed(settings.seed)
+        obstacle, past = why_not_wrappable(model), past_of(model, examples)
+        whole: Any = (copy.deepcopy(model) if obstacle else wrap(model)).float().to(accelerator.device).eval()
+        split = with_splits(examples, past, settings.seed, notices)
+        hints = Hints(classes or (), threshold, positive)
+        numbered, has_classifier = agree_on_classes(whole, split, hints, notices, new_classifier=new_classifier)
+        notices += [_UNKNOWN_PAST] if has_classifier and past.source != "record" else []
+        record_run(whole, split, settings.seed)
+        covered = covered_outputs(numbered)
+        is_partial = len(covered) < len(numbered.classes)
+        if is_partial:
+            obstacle = (
+                f"the data holds {len(covered)} of its {len(numbered.classes)} classes, and the others must not change"
+            )
+        elif subset_of(whole):
+            raise UserError("This model was fixed for some of its classes. Train the original on all of them.")
+        if obstacle and (settings.speedup or settings.method == "paper" or not settings.balance):
+            raise UserError(f"Only this model's last layer can be refitted, with the groups balanced: {obstacle}.")
+        notices += [f"Only the model's last layer is refitted, because {obstacle}."] if obstacle else []
+        for notice in notices if accelerator.is_main_process else ():
+            log.warning(notice)
+
+        fair, rows = narrowed(whole, numbered, covered) if is_partial else (whole, numbered)
+        run = _new_run(fair, rows, settings, checkpoints, accelerator)
+        models = (_train_last_layer if obstacle else _train_vit)(fair, run, has_classifier)
+        weights = _population_weights(run, is_carved=not examples.in_split("val").any())
+
+        def finished(choice: Choice) -> Any:
+            final = widened(whole, choice.model, numbered, covered) if is_partial else choice.model
+            outputs = run.outputs[choice.candidate.name]
+            is_start = choice.candidate is run.history[0]
+            if not is_start:
+                amend(
+                    final,
+                    calibration=fit_calibration(outputs, run.validation, weights, covered[: numbered.task.outputs]),
+                )
+            final.source_name = f"{name_of(model)}, made fairer" if not is_start else name_of(model)
+            return _trainable(final)
+
+        start = whole if is_partial else models.start
+        start.source_name = name_of(model) if has_classifier else f"a plain linear classifier on {name_of(model)}"
+        return Trained(
+            model=finished(models.choice),
+            start=_trainable(start),
+            start_was_fitted=not has_classifier,
+            too_costly=models.too_costly and finished(models.too_costly),
+            chosen=models.choice.candidate,
+            history=run.history,
+            settings=settings,
+            examples=split if is_partial else numbered,
+            notices=notices,
+        )
+
+
+def _trainable(model: Any) -> Any:
+    model.requires_grad_(True)
+    if isinstance(model, HeadFairViT):
+        model.set_bias_mask(any(block.region_bias.weight.any() for block in model.blocks))
+    return model
+
+
+def _new_run(
+    model: Any,
+    examples: Examples,
+    settings: TrainSettings,
+    checkpoints: str | os.PathLike[str] | None,
+    accelerator: Accelerator,
+) -> Run:
+    training, validation = training_and_validation(examples)
+    require_linear_ending(model, Preprocessor(model).batch(training, np.arange(1)).images)
     # A model that already has biases depends on its predictor.
-    needs_predictor = not any(block.region_bias.weight.any() for block in fair.blocks)
-    if needs_predictor:
-        reset_region_predictor(fair, settings.seed)
-    fair.set_grad_checkpointing(fair.grad_checkpointing and settings.method == "gated")  # Eq. 5 reads inside blocks
-    if settings.speedup:
-        require_plain_mlps(fair)
-    examples, has_classifier = _agree_on_classes(fair, examples)
-    examples = replace(
-        examples, splits=complete_splits(examples.splits, examples.cells, examples.fingerprints, settings.seed)
-    )
-    notices = [_UNKNOWN_PAST] if has_classifier and training_split(fair).empty else []
-    for notice in notices:
-        log.warning(notice)
-    _record_split(fair, examples)
-    training, validation = _training_and_validation(examples)
+    if isinstance(model, HeadFairViT) and not any(block.region_bias.weight.any() for block in model.blocks):
+        reset_region_predictor(model, settings.seed)
+        model.set_bias_mask(False)
     loop = Loop(
         accelerator=accelerator,
         seed=settings.seed,
-        bf16=wants_bf16(settings.precision, fair, accelerator),
+        bf16=wants_bf16(settings.precision, model, accelerator),
         augment=settings.augment,
-        checkpoints=None if checkpoints is None else Path(checkpoints, _run_key(fair, examples, settings, accelerator)),
+        checkpoints=None
+        if checkpoints is None
+        else Path(checkpoints, _run_key(model, examples, settings, accelerator)),
     )
-    run = Run(
+    return Run(
         training=training,
         validation=validation,
         settings=settings,
         loop=loop,
-        start_cost=multiply_adds(fair),
+        start_cost=multiply_adds(model) if isinstance(model, HeadFairViT) else 1,
         has_test_rows=bool(examples.in_split("test").any()),
     )
 
-    features = start_logits = None
-    if not has_classifier:
-        features = Features.of(fair, run)
-        plain = plain_classifier(features, np.bincount(training.cells))
-        plain.put_in(fair)
-        start_logits = plain(features.split("val").values)
-    run.validate("start", fair, start_logits)
-    if needs_predictor:
-        fit_region_predictor(fair, training, loop, 3 * run.steps)
-    start = copy.deepcopy(fair)
 
-    if settings.method == "paper":
-        train_paper(fair, run)
-        choice = last = Choice(run.history[-1], fair)
-    else:
-        choice, last = train_gated(fair, features, run)
-    choice, too_costly = _finish(choice, last, run)
-    return Trained(
-        model=choice.model.requires_grad_(True),
-        start=start.requires_grad_(True),
-        start_was_fitted=not has_classifier,
-        too_costly=too_costly,
-        chosen=choice.candidate,
-        history=run.history,
-        settings=settings,
-        examples=examples,
-        notices=notices,
+def _validate_start(model: Any, run: Run, features: Features | None) -> None:
+    """With `features`, the model first gets a plain classifier."""
+    outputs = None
+    if features:
+        plain = plain_classifier(features, run.training)
+        plain.put_in(model)
+        outputs = plain(features.split("val").values)
+    run.validate("start", model, outputs)
+
+
+def _train_last_layer(model: Any, run: Run, has_classifier: bool) -> _Models:
+    features = Features.of(model, run)
+    _validate_start(model, run, None if has_classifier else features)
+    balanced, classifier = copy.deepcopy(model), balanced_classifier(features)
+    classifier.put_in(balanced)
+    candidate = run.validate("balanced classifier", balanced, classifier(features.split("val").values))
+    choice = (
+        Choice(candidate, balanced)
+        if is_acceptable(candidate, run.history)
+        else Choice(run.history[0], copy.deepcopy(model))
     )
+    return _Models(model, refitted(choice, run, features))
 
 
-def _finish(choice: Choice, fastest: Choice, run: Run) -> tuple[Choice, HeadFairViT | None]:
-    """The model to return, and the fast one if it cost too much even under its own final classifier."""
-    settings, too_costly = run.settings, None
+def _train_vit(model: HeadFairViT, run: Run, has_classifier: bool) -> _Models:
+    settings = run.settings
+    model.set_grad_checkpointing(model.grad_checkpointing and settings.method == "gated")  # Eq. 5 reads inside blocks
     if settings.speedup:
-        fastest = refitted(fastest, run)
-        best = max(candidate.score for candidate in run.history)
-        if fastest.candidate.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
-            return fastest, None
-        too_costly = fastest.model
-    return refitted(choice, run), too_costly
+        require_plain_mlps(model)
+    features = None if has_classifier else Features.of(model, run)
+    _validate_start(model, run, features)
+    if not model.bias_mask:
+        fit_region_predictor(model, run.training, run.loop, 3 * run.steps)
+    start = copy.deepcopy(model)
+    if settings.method == "paper":
+        train_paper(model, run)
+        return _Models(start, Choice(run.history[-1], model))
+    choice, fastest = train_gated(model, features, run)
+    if not settings.speedup:
+        return _Models(start, refitted(choice, run))
+    fastest = refitted(fastest, run, name="final classifier, fast")
+    best = max(candidate.score for candidate in run.history)
+    if fastest.candidate.score.worst >= max(best.worst - settings.max_speedup_cost, run.history[0].score.worst):
+        return _Models(start, fastest)
+    return _Models(start, refitted(choice, run), fastest)
 
 
-def _agree_on_classes(model: HeadFairViT, examples: Examples) -> tuple[Examples, bool]:
-    """Number the rows as the model does, or give it a new classifier. Also says whether its own was kept."""
-    if len(examples.classes) < 2:
-        raise UserError(f"The column {examples.label!r} holds one class. Training needs at least two.")
-    classes = classes_of(model, examples)
-    if classes is examples.classes:
-        log.warning(f"The model names no classes. Its outputs are taken to be, in order: {', '.join(classes[:20])}.")
-    keep = classes is not None and set(map(value_key, examples.classes)) <= set(map(value_key, classes))
-    if classes and keep:
-        examples = examples.numbered_as(classes)
-    else:
-        log.info(f"The model has no classifier for these {len(examples.classes)} classes, so a plain one is fitted.")
-        model.reset_classifier(len(examples.classes))
-    if hasattr(model, "pretrained_cfg"):
-        model.pretrained_cfg |= {"label_names": examples.classes, "num_classes": len(examples.classes)}
-        model.pretrained_cfg.pop("label_descriptions", None)
-    return examples, keep
+def _population_weights(run: Run, *, is_carved: bool) -> np.ndarray:
+    """Validation rows that were given stand for the population. Carved ones favour small cells, which this undoes."""
+    cells = run.validation.cells
+    if not is_carved:
+        return np.ones(len(cells))
+    return np.bincount(np.append(run.training.cells, cells))[cells] / np.bincount(cells)[cells]
 
 
-def _record_split(model: HeadFairViT, examples: Examples) -> None:
-    """An earlier run's record is kept too: the model has still seen those images."""
-    rows = pd.DataFrame({"file": examples.files, "split": examples.splits, "fingerprint": examples.fingerprints})
-    model.training_split = pd.concat([training_split(model), rows]).drop_duplicates(ignore_index=True)
-
-
-def _training_and_validation(examples: Examples) -> tuple[Examples, Examples]:
-    training, validation = examples.split("train"), examples.split("val")
-    copies = np.isin(validation.fingerprints, training.fingerprints)
-    if copies.any():
-        log.warning(f"{copies.sum()} validation images are also training images, and are not used for validation.")
-    validation = validation.take(~copies & (validation.groups.codes != MISSING))
-    if absent := sorted(set(range(len(examples.classes))) - set(training.labels.tolist())):
-        raise UserError(f"There are no training rows of the class {examples.classes[absent[0]]!r}.")
-    if not len(validation):
-        raise UserError("No validation row has a group label, so fairness cannot be checked. Add more rows that do.")
-    if len(set(training.groups.codes.tolist()) - {MISSING}) < 2:
-        raise UserError("The training rows hold fewer than two groups, so there is nothing to balance.")
-    grouped = training.cells[training.groups.codes != MISSING]
-    if small := sum(np.bincount(validation.cells, minlength=grouped.max() + 1)[np.unique(grouped)] < MIN_CELL):
-        log.warning(f"{small} label × group cells have under {MIN_CELL} validation rows. They are judged together.")
-    return training, validation
-
-
-def _run_key(model: HeadFairViT, examples: Examples, settings: TrainSettings, accelerator: Accelerator) -> str:
-    """Names a run's checkpoints, so that other settings, data or weights never resume from them."""
-    digest = hashlib.sha256(repr((settings, accelerator.num_processes, accelerator.mixed_precision)).encode())
-    for column in (examples.fingerprints, examples.cells, examples.has_region, np.asarray(examples.splits, "U5")):
-        digest.update(column.tobytes())
-    for value in model.state_dict().values():
-        digest.update(value.cpu().contiguous().numpy())
-    return digest.hexdigest()[:16]
+def _run_key(model: nn.Module, examples: Examples, settings: TrainSettings, accelerator: Accelerator) -> str:
+    """Names a run's checkpoints, so that other settings, images, regions or weights never resume from them."""
+    rows = (
+        examples.fingerprints,
+        examples.regions,
+        examples.cells,
+        examples.answers,
+        np.asarray(examples.splits, "U6"),
+    )
+    preprocessing = resolve_input_data_config(model), getattr(model, "image_processor", None) is None
+    processes = accelerator.num_processes, accelerator.mixed_precision
+    return key_of(settings, examples.task, rows, preprocessing, processes, weights_key(model))

@@ -6,8 +6,8 @@ from typing import Any
 
 from torch import nn
 
+from ..model.last_layer import classifier_layers
 from ..model.vit import ADDED_WEIGHTS, HeadFairViT
-from .classifier import classifier_layers
 from .run import Run
 
 LORA_RANK = 8
