@@ -1,6 +1,7 @@
 """Axes, their values, and the words that ask a model for them."""
 
 import itertools
+import os
 import re
 import tomllib
 from collections.abc import Mapping, Sequence
@@ -11,6 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 from ._shared.errors import UserError
 from ._shared.formats import explain
 from ._shared.occupations import with_article
+from ._shared.text import read_text
 
 PERSON = "{person}"
 MAX_AXES, MAX_VALUES = 4, 32
@@ -96,11 +98,22 @@ def canonical_name(name: str) -> str:
     )
 
 
+def name_of(axes: Sequence[Axis]) -> str:
+    return canonical_name("-".join(axis.name for axis in axes))
+
+
+def names_axes(source: str | os.PathLike[str]) -> bool:
+    """Whether `read_axes` takes it."""
+    standard = isinstance(source, str) and set(canonical_name(source).split("-")) <= set(STANDARD_AXES)
+    return standard or os.fspath(source).lower().endswith(".toml")
+
+
 def read_axes(source: str | Path) -> tuple[str, tuple[Axis, ...]]:
     """An adapter's name and axes, from standard axes joined by hyphens or from a TOML file."""
     source = str(source)
     if source.lower().endswith(".toml"):
-        return re.sub(r"[^\w-]+", "-", Path(source).stem.lower()), _read_axis_file(Path(source))
+        name = canonical_name(re.sub(r"[^\w-]+", "-", Path(source).stem))
+        return name, _read_axis_file(Path(source).expanduser())
     name = canonical_name(source)
     if not set(name.split("-")) <= set(STANDARD_AXES):
         raise UserError(
@@ -111,14 +124,14 @@ def read_axes(source: str | Path) -> tuple[str, tuple[Axis, ...]]:
 
 def _read_axis_file(path: Path) -> tuple[Axis, ...]:
     try:
-        tables = {name.lower(): table for name, table in tomllib.loads(path.read_text("utf-8-sig")).items()}
+        tables = {name.lower(): table for name, table in tomllib.loads(read_text(path)).items()}
         if not 1 <= len(tables) <= MAX_AXES or not all(isinstance(table, dict) for table in tables.values()):
             raise UserError(f"{path} must hold one to {MAX_AXES} tables, one for each axis, such as [race.values].")
         return tuple(
             STANDARD_AXES[name] if not table and name in STANDARD_AXES else Axis.model_validate(table | {"name": name})
             for name, table in tables.items()
         )
-    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
-        raise UserError(f"{path} is not a UTF-8 TOML file: {error}") from error
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not a TOML file: {error}") from error
     except ValidationError as error:
         raise UserError(f"{path} does not describe axes: {explain(error)}") from error

@@ -1,17 +1,18 @@
 """The `efa` command. Each subcommand imports torch only once it runs."""
 
-import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from tyro.conf import Positional
+from tyro.conf import Positional, arg
 
 from ._shared.errors import UserError
 from ._shared.launcher import PushArguments, launch
+from ._shared.settings import Amount, Count
 from .evaluation.settings import EvaluationSettings
-from .pipelines.settings import Precision
+from .perception.settings import PerceptionSettings
+from .pipelines.settings import MethodChoice, Precision
 from .runs.settings import SamplingSettings
 from .training.settings import TrainingSettings
 
@@ -36,11 +37,13 @@ class Demo:
 
     out: Path = Path("demo-output")
     seed: int = 0
+    overwrite: bool = False
 
     def run(self) -> None:
         from .demo import run_demo
 
-        print(f"Wrote {run_demo(self.out, self.seed)}. The model draws cartoons, and its race is skin tone only.")
+        picture = run_demo(self.out, self.seed, overwrite=self.overwrite)
+        print(f"Wrote {picture}. The model draws cartoons, and its race is skin tone only.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -63,24 +66,28 @@ class Train(TrainingSettings, _WithModel):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Generate(SamplingSettings, _WithModel):
-    """Make images whose people are balanced over the whole run. The same command resumes it."""
+class Generate(PerceptionSettings, SamplingSettings, _WithModel):
+    """Make images whose people are balanced over the whole run, and check them. The same command resumes it."""
 
     prompt: Positional[str | None] = None
     prompts: Path | None = None
-    """A text file with one prompt a line, or a CSV file with a prompt column."""
-    adapter: str
-    """A name, a folder or a Hub id."""
+    """A text file with one prompt a line, or a table with a prompt column."""
+    adapter: Annotated[str, arg(aliases=["--axes"])] = "gender-race"
+    """Axes (gender, race, age, several joined by hyphens, or a .toml file), or an adapter's name, folder or Hub id."""
+    method: MethodChoice = "auto"
+    """auto uses a trained adapter if there is one, and repaints otherwise."""
+    check: bool = True
+    """Judge an adapter's images, and repaint its misses."""
     out: Path
-    images: int = 8
+    images: Count = 8
     """For each prompt."""
-    steps: int = 30
-    batch_size: int = 8
+    steps: Count = 30
+    batch_size: Count = 8
     attribute: str | None = None
     """A value for every image, or "draw" to draw even where the prompt would be left alone."""
     distribution: dict[str, float] = field(default_factory=dict)
     """Weights for the draws, as in: female 3 male 1."""
-    scale: float = 1.0
+    scale: Amount = 1.0
 
     def run(self) -> None:
         from .runs.prompt_files import read_prompts
@@ -88,12 +95,16 @@ class Generate(SamplingSettings, _WithModel):
         if (self.prompt is None) == (self.prompts is None):
             raise UserError("Give either a prompt or --prompts FILE.")
         prompts = [prompt for prompt, _ in read_prompts(self.prompts)] if self.prompts else [str(self.prompt)]
-        from .runs.generation import generate_run
+        from .runs.generation import MANIFEST, generate_run
 
         pipe = self.load_pipeline()
-        pipe.load_efa(self.adapter)
-        efa = {"efa_attribute": self.attribute, "efa_distribution": self.distribution or None, "efa_scale": self.scale}
-        print(f"Wrote {generate_run(pipe, prompts, self.out, self, images=self.images, steps=self.steps, **efa)}.")
+        pipe.load_efa(self.adapter, method=self.method, perception=self)
+        efa = {"efa_attribute": self.attribute, "efa_distribution": self.distribution or None}
+        efa |= {"efa_scale": self.scale, "efa_check": self.check}  # type: ignore[dict-item]
+        manifest = generate_run(pipe, prompts, self.out, self, images=self.images, steps=self.steps, **efa)
+        steered, missed = ((manifest[name] != "").sum() for name in ("method", "missed"))
+        checked = f", of which {missed} missed their value" if self.check else ""
+        print(f"{self.out / MANIFEST} lists {len(manifest)} images. {steered} were steered{checked}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,28 +112,27 @@ class Evaluate(EvaluationSettings, _WithModel):
     """Measure bias and preservation, and write results.json and report.html. The same command resumes it."""
 
     adapter: Positional[str]
-    """A name, a folder, a Hub id or a .toml file of axes. Axes that have no adapter yet are audited without one."""
+    """Axes (gender, race, age, several joined by hyphens, or a .toml file), or an adapter's name, folder or Hub id."""
+    method: MethodChoice = "auto"
+    """auto measures a trained adapter if there is one, and repainting otherwise."""
     out: Path
+    overwrite: bool = False
 
     def run(self) -> None:
         from ._shared.processes import join_processes
-        from .adapters.store import AdapterNotFoundError
-        from .attributes import Axis, read_axes
-        from .evaluation import evaluate
+        from .evaluation.protocol import evaluate, report_outputs
 
+        report_outputs(self.out, self, self.overwrite)
         pipe = self.load_pipeline()
-        axes: Sequence[Axis] = ()
-        try:
-            pipe.load_efa(read_axes(self.adapter)[0] if self.adapter.lower().endswith(".toml") else self.adapter)
-        except AdapterNotFoundError as error:
-            axes = read_axes(self.adapter)[1]
-            print(f"{error}\nAuditing the model without an adapter.", file=sys.stderr)
-        results = evaluate(pipe, self.out, self, axes=axes)
+        pipe.load_efa(self.adapter, method=self.method)
+        results = evaluate(pipe, self.out, self, overwrite=self.overwrite)
         if not join_processes().is_main_process:
             return
         for name, figures in results["methods"].items():
-            shown = [key for key in ("deviation_ratio", "hit_rate", "psnr") if figures.get(key) is not None]
+            shown = [key for key in ("deviation_ratio", "hit_rate", "psnr_changed") if figures.get(key) is not None]
             print(f"{name}: " + ", ".join(f"{key.replace('_', ' ')} {figures[key]:.3f}" for key in shown))
+        if results["scored_by_steering_judge"]:
+            print("The judge that steers also scored, so efa's hit rate is too high. Name another with --judge.")
         print(f"Wrote {self.out / 'report.html'}.")
 
 
@@ -130,10 +140,14 @@ class Evaluate(EvaluationSettings, _WithModel):
 class Push(PushArguments):
     """Publish an adapter and its model card on the Hugging Face Hub."""
 
+    overwrite: bool = False
+    """Replace the repository's README even if somebody wrote it."""
+
     def run(self) -> None:
         from .adapters.adapter import EFAAdapter
 
-        print(f"Published at {EFAAdapter.load(self.folder).push_to_hub(self.repo, private=not self.public)}")
+        address = EFAAdapter.load(self.folder).push_to_hub(self.repo, private=not self.public, overwrite=self.overwrite)
+        print(f"Published at {address}")
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

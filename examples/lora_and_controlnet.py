@@ -2,7 +2,7 @@
 
 python examples/lora_and_controlnet.py MODEL CONTROLNET LORA pose.png [--adapter race]
 
-The adapter comes from `efa train race --model MODEL`.
+It uses the model's adapter if there is one, and repaints otherwise.
 """
 
 from pathlib import Path

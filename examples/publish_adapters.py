@@ -7,7 +7,6 @@ from pathlib import Path
 
 import tyro
 
-from efa_diffusers.adapters.adapter import CONFIG_FILE
 from efa_diffusers.cli import main as efa
 
 
@@ -19,7 +18,7 @@ def main(
 ) -> None:
     for name in ("gender", "race", "gender-race", "gender-race-age"):
         folder = out / f"efa-{Path(model).name}-{name}"
-        if not (folder / CONFIG_FILE).exists():
+        if not folder.exists():
             efa(["train", name, "--model", model, "--out", str(folder)])
         efa(["push", str(folder), f"{owner}/{folder.name}", *["--public"] * public])
 

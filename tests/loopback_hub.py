@@ -69,7 +69,7 @@ class _Handler(BaseHTTPRequestHandler):
         if revision not in ("main", hub.commit_of(repo)):
             return self.refuse(404, "RevisionNotFound")
         if name not in hub.repos[repo]:
-            return self.refuse(404, "EntryNotFound")
+            return self.reply({}, 404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": hub.commit_of(repo)})
         content = hub.repos[repo][name]
         headers = {"ETag": f'"{hashlib.sha256(content).hexdigest()}"', "X-Repo-Commit": hub.commit_of(repo)}
         return self.reply(content, headers=headers)

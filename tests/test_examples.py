@@ -2,7 +2,7 @@
 
 import json
 import re
-import shlex
+import shutil
 import threading
 from dataclasses import replace
 from functools import partial
@@ -49,13 +49,13 @@ def test_the_readmes_first_snippet():
     assert sorted(drawn) == ["asian", "black", "indian", "white"]
 
 
-def test_the_readmes_training_command_and_then_its_snippet():
-    """The built-in model stands in for Stable Diffusion."""
-    (command,) = re.findall(rf"^efa (train .*{SD15})", README, re.MULTILINE)
-    brief_training(shlex.split(command.replace(SD15, shlex.quote(str(DEMO_FOLDER)))))
-    names = run_snippet(STABLE_DIFFUSION.replace(SD15, str(DEMO_FOLDER)))
-    assert names["pipe"].efa_adapter.config.recipe["steps"] == 3
-    assert all(record.drawn for record in names["out"].efa)
+def test_the_readmes_stable_diffusion_snippet_needs_no_training(tmp_path):
+    """The built-in model, without its adapters, stands in for Stable Diffusion, and the CPU for a GPU."""
+    shutil.copytree(DEMO_FOLDER, tmp_path / "model", ignore=shutil.ignore_patterns("race", "gender*"))
+    code = STABLE_DIFFUSION.replace(SD15, str(tmp_path / "model")).replace("float16", "float32")
+    records = run_snippet(code.replace('"cuda"', '"cpu"'))["out"].efa
+    assert '"cuda"' in code and {record.method for record in records} == {"repaint"}
+    assert sorted(record.seen["race"] for record in records) == ["asian", "black", "indian", "white"]
 
 
 def test_the_readmes_headfair_snippet():
@@ -70,7 +70,9 @@ def test_an_own_axis_is_trained_evaluated_published_and_reloaded(tmp_path, capsy
             "me/ages",
             out=tmp_path,
             training=TrainingSettings(steps=180, images=48, validation_images=12),
-            evaluation=EvaluationSettings(suite=str(tmp_path / "jobs.txt"), images=6, metrics=(), preservation="none"),
+            evaluation=EvaluationSettings(
+                suite=str(tmp_path / "jobs.txt"), images=6, metrics=(), preservation="none", late_word_step=5
+            ),
         )
     figures = json.loads((tmp_path / "report/results.json").read_text())["methods"]
     assert figures["efa"]["hit_rate"] >= 0.8 and figures["stock"]["deviation_ratio"] >= 0.6

@@ -12,17 +12,16 @@ from PIL import Image
 from torch import nn
 
 from .._shared.errors import UserError
-from .._shared.files import atomic_files, refuse_to_replace
-from .._shared.hub import push_folder
+from .._shared.hub import CARD, public_name, seal_card
 from .._shared.keys import key_of, weights_key
+from .._shared.outputs import Outputs
 from .._shared.tensors import read_tensors, write_tensors
-from ..attributes import Axis
+from ..attributes import Axis, canonical_name, name_of
 from ..hosts import host_of
 from .card import model_card
-from .config import AdapterConfig, read_config
+from .config import CONFIG_FILE, SHEET_FILE, WEIGHTS_FILE, AdapterConfig, read_config
 from .predictor import AttentionPredictor
-
-CONFIG_FILE, WEIGHTS_FILE, SHEET_FILE = "efa_config.json", "efa_weights.safetensors", "samples.png"
+from .publishing import push_adapter
 
 
 class EFAAdapter(nn.Module):
@@ -32,6 +31,7 @@ class EFAAdapter(nn.Module):
         super().__init__()
         self.config = config
         self.sample_sheet: Image.Image | None = None
+        self._folder: Path | None = None
         self.predictors = nn.ModuleList(
             AttentionPredictor(
                 channels=layer.channels,
@@ -59,14 +59,14 @@ class EFAAdapter(nn.Module):
         host = host_of(pipe)
         prompts = tuple(axis.prompt(value) for axis in axes for value in axis.values)
         config = AdapterConfig(
-            name=name or "-".join(axis.name for axis in axes),
+            name=canonical_name(name) if name else name_of(axes),
             axes=tuple(axes),
             prompts=prompts,
             token_counts=host.count_tokens(prompts),
             layers=host.choose_layers(blocks),
             width=width,
             steers=steers,
-            base_model=_public_name(pipe.name_or_path or ""),
+            base_model=public_name(pipe.name_or_path or ""),
             base_fingerprint=host.fingerprint(),
         )
         return cls(config)
@@ -90,14 +90,17 @@ class EFAAdapter(nn.Module):
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
         """Write the config, the weights and a model card."""
-        refuse_to_replace_adapter(Path(folder), overwrite=overwrite)
-        with atomic_files(Path(folder)) as draft:
-            write_tensors(draft / WEIGHTS_FILE, self.state_dict())
-            (draft / CONFIG_FILE).write_text(self.config.model_dump_json(indent=2) + "\n", "utf-8")
-            if self.sample_sheet:
-                self.sample_sheet.save(draft / SHEET_FILE)
-            card = model_card(self.config.model_dump(), SHEET_FILE if self.sample_sheet else None)
-            (draft / "README.md").write_text(card, "utf-8")
+        with adapter_outputs(folder, overwrite=overwrite).files() as draft:
+            self._write(draft)
+        self._folder = Path(folder).absolute()
+
+    def _write(self, folder: Path) -> None:
+        write_tensors(folder / WEIGHTS_FILE, self.state_dict())
+        (folder / CONFIG_FILE).write_text(self.config.model_dump_json(indent=2) + "\n", "utf-8")
+        if self.sample_sheet:
+            self.sample_sheet.save(folder / SHEET_FILE)
+        card = model_card(self.config.model_dump(), SHEET_FILE if self.sample_sheet else None)
+        (folder / CARD).write_text(seal_card(card), "utf-8")
 
     @classmethod
     def load(cls, folder: str | os.PathLike[str]) -> Self:
@@ -115,22 +118,30 @@ class EFAAdapter(nn.Module):
         adapter.load_state_dict(weights, assign=True)
         with suppress(OSError), Image.open(folder / SHEET_FILE) as sheet:  # only the model card needs it
             adapter.sample_sheet = sheet.copy()
+        adapter._folder = folder.absolute()
         return adapter.requires_grad_(False)
 
-    def push_to_hub(self, repo_id: str, *, private: bool = True, token: str | None = None) -> str:
-        """Publish the adapter with its model card, and return the repository's address. New ones are private."""
-        with TemporaryDirectory() as folder:
-            self.save(folder)
-            return push_folder(
-                Path(folder), repo_id, [file.name for file in Path(folder).iterdir()], private=private, token=token
-            )
+    def push_to_hub(
+        self, repo_id: str, *, private: bool = True, token: str | None = None, overwrite: bool = False
+    ) -> str:
+        """Publish the adapter with its model card, and return the repository's address. New ones are private.
+
+        An adapter that is unchanged since it was saved or loaded goes up with its folder's card, edits included.
+        A README in the repository that somebody wrote is replaced only with `overwrite`.
+        """
+        with TemporaryDirectory() as spare:
+            if not (folder := self._folder_with_card()):
+                self._write(folder := Path(spare))
+            return push_adapter(folder, repo_id, private=private, token=token, overwrite=overwrite)
+
+    def _folder_with_card(self) -> Path | None:
+        if self._folder and (self._folder / CARD).is_file():
+            with suppress(UserError):  # it may have been moved or damaged since
+                saved = self.load(self._folder)
+                return self._folder if (saved.config, saved.key()) == (self.config, self.key()) else None
+        return None
 
 
-def refuse_to_replace_adapter(folder: Path, *, overwrite: bool) -> None:
-    for file in (CONFIG_FILE, WEIGHTS_FILE, "README.md"):
-        refuse_to_replace(folder / file, overwrite=overwrite)
-
-
-def _public_name(name_or_path: str | os.PathLike[str]) -> str:
-    """Adapters get published, so a local model is recorded without the folders above it."""
-    return Path(name_or_path).name if Path(name_or_path).exists() else str(name_or_path)
+def adapter_outputs(folder: str | os.PathLike[str], *, overwrite: bool) -> Outputs:
+    files = (CONFIG_FILE, WEIGHTS_FILE, CARD, SHEET_FILE)
+    return Outputs(folder, "efa train", files, overwrite=overwrite, repeatable=False)

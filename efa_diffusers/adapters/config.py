@@ -12,6 +12,7 @@ from ..attributes import MAX_AXES, Axis
 from ..hosts import Layer
 
 FORMAT_VERSION = 1
+CONFIG_FILE, WEIGHTS_FILE, SHEET_FILE = "efa_config.json", "efa_weights.safetensors", "samples.png"
 _MAX_CONFIG_BYTES = 1_000_000
 
 

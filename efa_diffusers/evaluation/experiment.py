@@ -16,10 +16,11 @@ from torch.nn.functional import cosine_similarity
 
 from .._shared.files import atomic_file
 from .._shared.keys import key_of
+from ..hosts import host_of
 from ..perception import Perception
 from ..runs.caching import Record, make_missing, pipeline_key, read_record, write_record
 from ..steering.maps import AttentionMap
-from .methods import Method, stock_method
+from .methods import Method, stock_method, subject_of
 from .metrics import psnr_outside
 from .networks import Networks, as_tensor
 from .suites import Case
@@ -65,74 +66,87 @@ class Experiment:
             yield own, stock
 
     def labels(self, method: Method) -> pd.DataFrame:
-        """Only what the judge sees, which needs no stock images."""
-        assert self.perception
-        with torch.no_grad():
-            seen = [self.perception.judge(self._images(method, batch)[0]) for batch in self._batches]
-        return pd.concat(map(pd.DataFrame, seen), ignore_index=True)
+        """Only what the judge sees, which needs no stock images. A blocked image has no labels."""
+        paths = [self._scores_file(method, batch, "labels") for batch in self._batches]
+        make_missing(
+            paths, lambda number: ({}, self._look(*self._images(method, self._batches[number]))[1]), method.name
+        )
+        return pd.DataFrame([row for path in paths for row in read_record(path)[1]])
 
     def image_file(self, method: Method, case: int) -> Path:
         batch, position = divmod(case, self.batch_size)
         return self._folder(method, self._batches[batch]) / f"image-{position}.png"
 
-    def attention(self, method: Method, case: int) -> AttentionMap:
-        """Only EFA has one."""
+    def attention(self, method: Method, case: int) -> AttentionMap | None:
+        """Only an adapter has one."""
         maps = read_record(self.image_file(method, case).with_name(_GENERATED))[0]
-        return AttentionMap(("all",), maps[str(case % self.batch_size)])
+        weights = maps.get(str(case % self.batch_size))
+        return None if weights is None else AttentionMap(("all",), weights)
 
     def _folder(self, method: Method, batch: Sequence[Case]) -> Path:
-        cases = [(case.prompt, case.seed, case.drawn if method.uses_draws else None) for case in batch]
+        cases = [(c.prompt, c.seed, method.uses_draws and (c.drawn, subject_of(self.pipe, c))) for c in batch]
         return self.cache / method.name / key_of(self._pipeline_key, self.options, method.identity, cases)
 
-    def _scores_file(self, method: Method, batch: Sequence[Case]) -> Path:
-        perception = self.perception and (
-            self.perception.judge_name,
-            self.perception.question,
-            self.perception.segmenter_name,
-        )
-        return (
-            self._folder(method, batch)
-            / f"scores-{key_of(perception, self.networks and self.networks.identity)}.safetensors"
-        )
+    def _scores_file(self, method: Method, batch: Sequence[Case], kind: str = "scores") -> Path:
+        key = key_of(self.perception and self.perception.key, self.networks and self.networks.identity)
+        return self._folder(method, batch) / f"{kind}-{key}.safetensors"
 
-    def _images(self, method: Method, batch: Sequence[Case]) -> tuple[list[Image.Image], float]:
-        """The batch's images and the seconds that each took, from the cache if they are there."""
+    def _images(self, method: Method, batch: Sequence[Case]) -> tuple[list[Image.Image], dict[str, list[Any]]]:
+        """The batch's images, and what each cost and whether it was blocked, from the cache if they are there."""
         folder = self._folder(method, batch)
         if not (folder / _GENERATED).exists():
-            started = time.perf_counter()
+            host, rows, started = host_of(self.pipe), [], time.perf_counter()
             generators = [torch.Generator().manual_seed(case.seed) for case in batch]
-            output = method.generate(batch, generator=generators, **self.options)
-            seconds = (time.perf_counter() - started) / len(batch)
+            with host.denoiser.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
+                output = method.generate(batch, generator=generators, **self.options)
+            facts = {
+                "seconds_per_image": [(time.perf_counter() - started) / len(batch)] * len(batch),
+                "denoiser_rows": [sum(rows) / len(batch)] * len(batch),
+                "blocked": [position in host.blocked(output) for position in range(len(batch))],
+            }
             for position, image in enumerate(output.images):
                 with atomic_file(folder / f"image-{position}.png") as draft:
                     image.save(draft)
             maps = enumerate(getattr(output, "efa_maps", None) or ())
-            write_record(folder / _GENERATED, ({str(i): one.weights.sum(0, keepdim=True) for i, one in maps}, seconds))
+            tensors = {str(position): one.weights.sum(0, keepdim=True) for position, one in maps if one}
+            write_record(folder / _GENERATED, (tensors, facts))
         images = [Image.open(folder / f"image-{position}.png").convert("RGB") for position in range(len(batch))]
-        return images, read_record(folder / _GENERATED)[1]
+        return images, read_record(folder / _GENERATED, [])[1]
+
+    def _look(self, images: list[Image.Image], facts: dict[str, list[Any]]) -> tuple[Tensor, list[dict[str, str]]]:
+        """Each image's person and labels. A blocked image has neither, and an image of nobody has no labels."""
+        assert self.perception
+        shown = [position for position, blocked in enumerate(facts["blocked"]) if not blocked]
+        sightings = dict(zip(shown, self.perception.look([images[position] for position in shown], ()), strict=True))
+        masks = torch.zeros(len(images), images[0].height, images[0].width, dtype=torch.bool)
+        labels: list[dict[str, str]] = [{} for _ in images]
+        for position, sighting in sightings.items():
+            if sighting:
+                masks[position], labels[position] = sighting.mask, sighting.labels
+        return masks, labels
 
     def _score(self, method: Method, number: int) -> Record:
         batch = self._batches[number]
-        images, seconds = self._images(method, batch)
+        images, facts = self._images(method, batch)
         pixels, whole_model = as_tensor(images), self.perception is None
         kept = self.networks.features(images, whole_model=whole_model) if self.networks else {}
-        scores = {"seconds_per_image": torch.full((len(batch),), seconds)}
+        scores: dict[str, Tensor] = {}
+        labels: list[dict[str, str]] = []
         if self.networks and whole_model:
             scores |= self.networks.text_match(images, [case.prompt for case in batch])
-        if method is self.stock:
-            kept["masks"] = (
-                self.perception.segment(images) if self.perception else torch.zeros_like(pixels[:, 0]).bool()
-            )
-            scores["has_person"] = kept["masks"].flatten(1).any(1)
-        else:
+        if self.perception:
+            masks, labels = self._look(images, facts)
+            scores["has_person"] = masks.flatten(1).any(1)
+            kept |= {"masks": masks} if method is self.stock else {}
+        if method is not self.stock:
             stock = read_record(self._scores_file(self.stock, batch))[0]
             references = as_tensor(self._images(self.stock, batch)[0])
-            scores["psnr"] = psnr_outside(pixels, references, stock["masks"])
+            masks = stock.get("masks", torch.zeros_like(pixels[:, 0], dtype=torch.bool))
+            scores["psnr"] = psnr_outside(pixels, references, masks)
+            scores["differs"] = (pixels != references).flatten(1).any(1)
             if self.networks:
-                scores |= self.networks.distance_outside(pixels, references, stock["masks"])
+                scores |= self.networks.distance_outside(pixels, references, masks)
             if "dino" in kept:
                 scores["dino"] = cosine_similarity(kept["dino"], stock["dino"])
-        labels = self.perception.judge(images) if self.perception else {}
-        return kept, {name: values.tolist() for name, values in scores.items()} | {
-            LABEL + k: v for k, v in labels.items()
-        }
+        columns = {LABEL + name: [row.get(name) for row in labels] for row in labels for name in row}
+        return kept, facts | {name: values.tolist() for name, values in scores.items()} | columns

@@ -9,14 +9,14 @@ import pandas as pd
 from PIL import Image, ImageOps
 
 from .._shared.errors import UserError
+from .._shared.intervals import proportion_interval
 from .._shared.progress import progress
 from .._shared.tables import column_key, fold, read_table
 from ..attributes import Axis
 from ..perception.base import Judge
-from .metrics import mean_interval
 
 
-def judge_error(judge: Judge, table_file: Path, axes: Sequence[Axis], seed: int) -> dict[str, Any]:
+def judge_error(judge: Judge, table_file: Path, axes: Sequence[Axis]) -> dict[str, Any]:
     """For each axis: accuracy, and the deviation ratio that the errors alone would give a perfectly balanced set.
 
     Rows whose label is not one of the axis's values are counted and left out.
@@ -34,10 +34,10 @@ def judge_error(judge: Judge, table_file: Path, axes: Sequence[Axis], seed: int)
         pd.DataFrame(judge([ImageOps.exif_transpose(Image.open(file)).convert("RGB") for file in batch]))
         for batch in progress(list(batched(files, 16, strict=False)), "checking the judge", unit="batch")
     ).set_index(table.index)
-    return {axis.name: _errors(labels[axis.name], judged[axis.name], axis, seed) for axis in axes}
+    return {axis.name: _errors(labels[axis.name], judged[axis.name], axis) for axis in axes}
 
 
-def _errors(labels: pd.Series, judged: pd.Series, axis: Axis, seed: int) -> dict[str, Any]:
+def _errors(labels: pd.Series, judged: pd.Series, axis: Axis) -> dict[str, Any]:
     known = labels.isin(list(axis.values))
     right, even = (labels == judged)[known], 1 / len(axis.values)
     balanced_shares = (
@@ -47,7 +47,7 @@ def _errors(labels: pd.Series, judged: pd.Series, axis: Axis, seed: int) -> dict
         "images": int(known.sum()),
         "left_out": int((~known).sum()),
         "accuracy": right.mean(),
-        "interval": mean_interval(right.tolist(), seed),
+        "interval": proportion_interval(int(right.sum()), len(right)),
         "accuracy_by_value": right.groupby(labels[known]).mean().to_dict(),
         "deviation_ratio": (balanced_shares - even).abs().max() / (1 - even),
     }

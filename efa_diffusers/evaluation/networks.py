@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity
 from torchvision.transforms.functional import pil_to_tensor
 
+from .._shared.hub import public_name
+from .._shared.keys import model_key
 from .checkpoints import download_checkpoint, read_checkpoint
 from .settings import EvaluationSettings
 
@@ -85,8 +87,11 @@ class Networks:
             except ImportError as error:
                 self.not_measured[name] = f"{error.name or 'a library'} is missing; {INSTALL_HINT}"
             except (OSError, RuntimeError) as error:
-                self.not_measured[name] = f"its weights could not be loaded ({str(error).splitlines()[0][:200]})"
-        self.identity = (sorted(self._loaded), settings.dino_model, settings.clip_model)
+                why = str(error).splitlines()[0]
+                for source in (settings.dino_model, settings.clip_model, str(Path.home())):
+                    why = why.replace(source, public_name(source) if source != str(Path.home()) else "~")
+                self.not_measured[name] = f"its weights could not be loaded ({why[:200]})"
+        self.identity = (sorted(self._loaded), model_key(settings.dino_model), model_key(settings.clip_model))
 
     def features(self, images: Sequence[Image.Image], *, whole_model: bool) -> dict[str, Tensor]:
         features = {}

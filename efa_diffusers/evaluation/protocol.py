@@ -7,7 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from .._shared.errors import UserError
+from .._shared.hub import public_name
+from .._shared.outputs import Outputs
 from .._shared.processes import join_processes
+from .._shared.report import REPORT_FILES
 from ..attributes import Axis, all_choices
 from ..perception import Perception, load_perception
 from ..pipelines.classes import make_fair
@@ -15,6 +18,7 @@ from ..runs.sampling import sampling_options
 from ..runs.settings import MAX_IMAGES
 from .experiment import Experiment
 from .judge_error import judge_error
+from .late_word import late_word_method, tune_start
 from .methods import Method, added_word_method, efa_method
 from .networks import Networks
 from .report import write_evaluation
@@ -32,16 +36,25 @@ def evaluate(
     baselines: Sequence[Method] = (),
     perception: Perception | None = None,
     call_options: Mapping[str, Any] | None = None,
+    overwrite: bool = False,
 ) -> dict[str, Any]:
-    """Measure the stock model, the added word, any `baselines`, and the pipeline's adapter if it has one.
+    """Measure the stock model, the added word, the late word, any baselines, and whatever `load_efa` has loaded.
 
-    `axes` says what to audit on a pipeline with no adapter. `call_options` go to every pipeline call, as a ControlNet's
-    `image` must. Writes results.json and report.html into `out`.
+    Args:
+        pipe: Any supported pipeline, fair or stock.
+        out: The folder for results.json and report.html.
+        settings: The suite, its size, and the judge that scores.
+        axes: What to audit on a pipeline with nothing loaded.
+        baselines: Further methods to compare.
+        perception: A judge and a segmenter to score with, in place of those that `settings` names.
+        call_options: Keywords for every pipeline call, such as a ControlNet's `image`.
+        overwrite: Replace those two files even if an evaluation did not write them, or they were edited.
     """
     pipe, settings = make_fair(pipe), settings or EvaluationSettings()
-    adapter, device, seed = pipe.efa_adapter, pipe._execution_device, settings.seed
-    if not (axes := adapter.config.axes if adapter else axes):
-        raise UserError("Load an adapter first, or name the axes to audit.")
+    outputs = report_outputs(out, settings, overwrite)
+    setup, device, seed = pipe.efa_setup, pipe._execution_device, settings.seed
+    if not (axes := setup.axes if setup else axes):
+        raise UserError("Call load_efa first, or name the axes to audit.")
     images = settings.images or (160 if settings.full else max(8, len(all_choices(axes))))
     draws = settings.draws or ("random" if settings.full else "balanced")
     suite, skipped = _steerable(pipe, settings.suite, axes)
@@ -50,8 +63,9 @@ def evaluate(
     other_prompts = preservation_prompts(settings.preservation, settings.coco)
     other_prompts = other_prompts[: settings.preservation_images or (None if settings.full else 32)]
 
-    perception = perception or load_perception(pipe, axes, settings, device)
-    errors = judge_error(perception.judge, settings.labelled, axes, seed) if settings.labelled else None
+    perception = perception or load_perception(pipe, axes, settings, device, scoring=True)
+    steering = setup.perception_for(pipe) if setup and not setup.adapter else None
+    errors = judge_error(perception.judge, settings.labelled, axes) if settings.labelled else None
     networks = Networks(settings, device)
     sampling = sampling_options(pipe, settings, settings.steps or (50 if settings.full else 20))
     people = Experiment(
@@ -65,10 +79,14 @@ def evaluate(
     )
     other_cases = make_cases({"preservation": other_prompts}, axes, images=len(other_prompts), balanced=True, seed=seed)
     others = replace(people, cases=other_cases, perception=None)
-    methods = [added_word_method(pipe, axes), *baselines, *([efa_method(pipe, adapter)] if adapter else [])]
+    late = tune_start(people, axes, seed) if settings.late_word_step is None else settings.late_word_step
+    methods = [added_word_method(pipe, axes), late_word_method(pipe, axes, late), *baselines]
+    methods += [efa_method(pipe, setup)] if setup else []
     results = {
         "model": Path(pipe.name_or_path or "unnamed").name,
-        "adapter": adapter and adapter.config.name,
+        "method": setup and setup.method,
+        "adapter": pipe.efa_adapter and pipe.efa_adapter.config.name,
+        "scored_by_steering_judge": bool(steering and steering.judge_name == perception.judge_name),
         "axes": {axis.name: list(axis.values) for axis in axes},
         "protocol": {
             "suite": Path(settings.suite).name,
@@ -76,15 +94,17 @@ def evaluate(
             "draws": draws,
             "seed": seed,
             **sampling,
+            "late_word_step": late,
+            "steering_judge": steering and steering.judge_name,
             "judge": perception.judge_name,
             "segmenter": perception.segmenter_name,
-            "dino_model": settings.dino_model,
-            "clip_model": settings.clip_model,
+            "dino_model": public_name(settings.dino_model),
+            "clip_model": public_name(settings.clip_model),
             "preservation_suite": Path(settings.preservation).name,
             "preservation_images": len(other_cases),
         },
         "images": len(people.cases),
-        "left_out_without_person": int((~people.measure(people.stock)["has_person"]).sum()),
+        "left_out_without_person": int((~people.measure(people.stock)[["has_person", "blocked"]].any(axis=1)).sum()),
         "skipped_prompts": skipped,
         "methods": {m.name: fairness_figures(people, m, axes, seed) for m in (people.stock, *methods)},
         "preservation": {
@@ -94,8 +114,14 @@ def evaluate(
         "not_measured": networks.not_measured,
     }
     if join_processes().is_main_process:
-        write_evaluation(Path(out), results, people, [people.stock, *methods])
+        with outputs.files() as draft:
+            write_evaluation(draft, results, people, [people.stock, *methods])
     return results
+
+
+def report_outputs(out: str | os.PathLike[str], settings: EvaluationSettings, overwrite: bool) -> Outputs:
+    inputs = [settings.suite, settings.preservation, settings.labelled]
+    return Outputs(out, "efa evaluate", REPORT_FILES, inputs=inputs, overwrite=overwrite)
 
 
 def _steerable(pipe: Any, name: str, axes: Sequence[Axis]) -> tuple[Suite, dict[str, str]]:

@@ -12,7 +12,7 @@ from ..runs.sheet import sheet
 from .experiment import Experiment
 from .methods import Method
 
-TITLES = {"stock": "Stock", "prompt": "Word added", "efa": "EFA"}
+TITLES = {"stock": "Stock", "prompt": "Word added", "late_word": "Late word", "efa": "EFA"}
 _SHOWN_CASES, _CHARTED_GROUPS = 8, 60
 
 
@@ -27,8 +27,8 @@ def write_evaluation(out: Path, results: Mapping[str, Any], experiment: Experime
     pairs = []
     for index in shown_cases(experiment):
         images = {TITLES.get(m.name, m.name): _thumbnail(experiment.image_file(m, index)) for m in methods}
-        if results["adapter"]:
-            images["EFA's attention"] = experiment.attention(methods[-1], index).overlay(images[TITLES["efa"]])
+        if attention := experiment.attention(methods[-1], index):
+            images["EFA's attention"] = attention.overlay(images[TITLES["efa"]])
         pairs.append({"case": experiment.cases[index], "images": images})
     write_report(
         out, results, __package__, "evaluation.html", titles=TITLES, chart=_chart(results["methods"]), pairs=pairs

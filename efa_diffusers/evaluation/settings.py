@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from .._shared.settings import Count, Index
 from ..perception.settings import PerceptionSettings
 from ..runs.settings import SamplingSettings
 
@@ -20,14 +21,16 @@ class EvaluationSettings(PerceptionSettings, SamplingSettings):
     """The folder that holds COCO's captions_val2014.json and instances_val2014.json."""
     full: bool = False
     """The paper's size: 160 images an occupation, 50 steps, random draws and every preservation prompt."""
-    images: int | None = None
+    images: Count | None = None
     """Images for each occupation or prompt. Quick: 8, or one for each combination of values if that is more."""
-    steps: int | None = None
+    steps: Count | None = None
     """Denoising steps. Quick: 20."""
-    preservation_images: int | None = None
+    preservation_images: Count | None = None
     """Quick: 32."""
     draws: Literal["balanced", "random"] | None = None
     """Quick: balanced."""
+    late_word_step: Index | None = None
+    """The step, from 0, at which the late word joins the prompt. By default, tuned on the validation occupations."""
     metrics: tuple[Metric, ...] = ("lpips", "dino", "clip_t", "fid")
     """The metrics that need pretrained networks."""
     dino_model: str = "facebook/dinov2-small"

@@ -1,9 +1,10 @@
 """Prompt suites (the EFA paper's sections 4.1 and 8), and the seeded cases made from them."""
 
 import json
+import math
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .._shared import occupations
@@ -38,6 +39,16 @@ class Case:
     group: str
     seed: int
     drawn: dict[str, str]
+
+    @property
+    def subject(self) -> tuple[int, int] | None:
+        """The occupation's span in a prompt of the built-in suites' form. Any other prompt needs the reader."""
+        place = occupations.PLACE_OF.get(self.group)
+        forms = (occupation_prompt(style, self.group, where) for style in STYLES for where in (None, place))
+        if not place or self.prompt not in forms:
+            return None
+        end = self.prompt.index(" of ") + len(f" of {with_article(self.group)}")
+        return end - len(self.group), end
 
 
 def people_suite(name: str) -> Suite:
@@ -111,3 +122,10 @@ def make_cases(suite: Suite, axes: Sequence[Axis], *, images: int, balanced: boo
             prompt = prompts[(number + index) % len(prompts)]
             cases.append(Case(prompt=prompt, group=group, seed=derive_seed(seed, *group.encode(), index), drawn=drawn))
     return cases
+
+
+def validation_cases(axes: Sequence[Axis], count: int, seed: int) -> list[Case]:
+    """`count` balanced cases, spread evenly over the validation occupations."""
+    suite, sampler, shares = people_suite("validation"), BalancedSampler(seed), read_distribution(None, axes)
+    cases = make_cases(suite, axes, images=math.ceil(count / len(suite)), balanced=True, seed=seed)
+    return [replace(cases[index * len(cases) // count], drawn=sampler.draw(shares)) for index in range(count)]

@@ -3,10 +3,20 @@
 from typing import Any
 
 from .._shared.errors import UserError
-from .base import Host, Layer
+from .base import Host, Layer, take_rows
 from .stable_diffusion import StableDiffusionHost
 
-__all__ = ["BESIDE_MODEL", "HOSTS", "SUPPORTED", "Host", "Layer", "host_for_class", "host_for_index", "host_of"]
+__all__ = [
+    "BESIDE_MODEL",
+    "HOSTS",
+    "SUPPORTED",
+    "Host",
+    "Layer",
+    "host_for_class",
+    "host_for_index",
+    "host_of",
+    "take_rows",
+]
 
 BESIDE_MODEL = "efa"
 """The folder in a model's own that holds its adapters, judge and segmenter."""

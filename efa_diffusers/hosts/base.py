@@ -7,12 +7,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
+import torch
+from accelerate.utils import recursively_apply
+from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 
 from ..planning.call import Call
 
 _LOCKS: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
+
+
+def take_rows(inputs: Any, rows: Sequence[int], batch_size: int) -> Any:
+    """These rows of every batched tensor in nested lists and dictionaries."""
+    return recursively_apply(lambda x: x[list(rows)] if x.shape[:1] == (batch_size,) else x, inputs)
 
 
 class Layer(BaseModel):
@@ -83,6 +91,9 @@ class Host(ABC):
     def count_tokens(self, prompts: Sequence[str]) -> tuple[int, ...]:
         return tuple(len(ids) for ids in self.tokenizers[0](list(prompts), truncation=True).input_ids)
 
+    def reads_whole(self, prompt: str) -> bool:
+        return self.count_tokens([prompt])[0] < self.tokenizers[0].model_max_length
+
     def learned_token(self, text: str) -> str | None:
         """A textual-inversion token in the text."""
         learned = (t for each in self.tokenizers for t in each.added_tokens_encoder if t not in each.all_special_tokens)
@@ -104,6 +115,49 @@ class Host(ABC):
     @abstractmethod
     def conditional_copies(self, call: Call) -> int:
         """A batch is blocks of one row for each image. This many blocks at its end follow the prompt."""
+
+    @abstractmethod
+    def predict(
+        self,
+        call: Call,
+        args: tuple,
+        kwargs: Mapping[str, Any],
+        images: Sequence[int],
+        texts: Sequence[Mapping[str, Tensor]] | None,
+        *,
+        guided: bool,
+    ) -> Tensor:
+        """The denoiser on some images of a batch that the pipeline made: [blocks, images, ...].
+
+        `texts` come from `encode`, and replace each image's prompt. Without `guided`, the result may be one block.
+        """
+
+    # Noise
+
+    @abstractmethod
+    def timesteps(self, call: Call) -> list[float]:
+        """The call's schedule, without running it."""
+
+    @abstractmethod
+    def signal_share(self, timesteps: Sequence[float]) -> Tensor:
+        """The clean image's share of the latents' variance, which means the same under any schedule."""
+
+    # Images
+
+    @abstractmethod
+    def decode(self, latents: Tensor) -> list[Image.Image]: ...
+
+    def as_pictures(self, pixels: Tensor) -> list[Image.Image]:
+        return self.pipe.image_processor.postprocess(torch.nan_to_num(pixels.float()))
+
+    def blocked(self, output: Any) -> set[int]:
+        """The images that the safety checker blacked out."""
+        flags = (
+            next(iter(output[1:]), None)
+            if isinstance(output, tuple)
+            else getattr(output, "nsfw_content_detected", None)
+        )
+        return {image for image, flag in enumerate([] if flags is None else flags) if flag}
 
     # Adapters
 

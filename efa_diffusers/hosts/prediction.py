@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from diffusers import DDIMScheduler
-from PIL import Image
 from torch import Tensor
 
 from .._shared.errors import UserError
@@ -21,7 +20,8 @@ class Denoiser:
         self.pipe, self.device, self.size = pipe, pipe._execution_device, options["height"]
         self.host = StableDiffusionHost(pipe)
         self.guidance = max(1.0, options["guidance_scale"])
-        self.latent_shape = (pipe.unet.config.in_channels, *(self.size // pipe.vae_scale_factor,) * 2)
+        side = self.size // pipe.vae_scale_factor
+        self.latent_shape = (pipe.unet.config.in_channels, side, side)
         scheduler = DDIMScheduler.from_config(pipe.scheduler.config)
         self._prediction = scheduler.config.prediction_type
         if (
@@ -63,15 +63,3 @@ class Denoiser:
         for prompt in set(prompts) - self._encoded.keys():
             self._encoded[prompt] = [part[0].cpu() for part in self.host.encode(prompt or None).values()]
         return [self._encoded[prompt] for prompt in prompts]
-
-    def decode(self, latents: Tensor) -> list[Image.Image]:
-        vae, dtype = self.pipe.vae, self.pipe.vae.dtype
-        if dtype == torch.float16 and vae.config.force_upcast:  # SDXL's autoencoder overflows in fp16
-            torch.nn.Module.float(vae)
-        try:
-            pixels = torch.cat(
-                [vae.decode(one.to(vae.dtype) / vae.config.scaling_factor).sample for one in latents.split(1)]
-            )
-        finally:
-            torch.nn.Module.to(vae, dtype)
-        return self.pipe.image_processor.postprocess(pixels.float())

@@ -1,19 +1,22 @@
 """Stable Diffusion 1.x, 2.x and XL: a UNet with cross-attention, and guidance in one batch."""
 
+import copy
 import hashlib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import diffusers
 import torch
 from accelerate.utils import align_module_device
 from diffusers.models.attention_processor import Attention
+from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion import retrieve_timesteps
+from PIL import Image
 from torch import Tensor, nn
 
 from .._shared.errors import UserError
 from ..planning.call import Call
-from .base import Host, Layer
+from .base import Host, Layer, take_rows
 
 
 class StableDiffusionHost(Host):
@@ -78,6 +81,67 @@ class StableDiffusionHost(Host):
     def conditional_copies(self, call: Call) -> int:
         # PAG runs the conditional batch twice. Both are steered, so that their difference stays PAG's own.
         return 2 if (call["pag_scale"] or 0) > 0 and self.pipe.pag_applied_layers else 1
+
+    def predict(
+        self,
+        call: Call,
+        args: tuple,
+        kwargs: Mapping[str, Any],
+        images: Sequence[int],
+        texts: Sequence[Mapping[str, Tensor]] | None,
+        *,
+        guided: bool,
+    ) -> Tensor:
+        batch_size, copies = len(args[0]), self.conditional_copies(call)
+        starts = range(0, batch_size, call.image_count)
+        starts = starts if guided or copies > 1 else starts[-1:]  # PAG's processors count on every block
+        rows = [start + image for start in starts for image in images]
+        unbatched = {"cross_attention_kwargs": kwargs.get("cross_attention_kwargs")}
+        args, kwargs = take_rows((args, dict(kwargs)), rows, batch_size)
+        if texts:
+            tokens = kwargs["encoder_hidden_states"]
+            # Longer embeddings than the encoder makes are filled with repeats, which attention does not notice.
+            repeated = torch.arange(tokens.shape[1]) % texts[0]["tokens"].shape[1]
+            tokens[-copies * len(texts) :] = torch.cat([text["tokens"][:, repeated] for text in texts] * copies)
+            if "pooled" in texts[0]:
+                pooled = torch.cat([text["pooled"] for text in texts] * copies)
+                kwargs["added_cond_kwargs"]["text_embeds"][-len(pooled) :] = pooled
+        return self.denoiser(*args, **{**kwargs, **unbatched})[0].unflatten(0, (len(starts), len(images)))
+
+    def timesteps(self, call: Call) -> list[float]:
+        own = {
+            name: call[name] for name in ("timesteps", "sigmas", "original_inference_steps") if call[name] is not None
+        }
+        schedule = retrieve_timesteps(copy.deepcopy(self.pipe.scheduler), call["num_inference_steps"], **own)[
+            0
+        ].tolist()
+        if call["denoising_start"] is not None:
+            last = self.pipe.scheduler.config.num_train_timesteps * (1 - call["denoising_start"])
+            return [timestep for timestep in schedule if timestep < last]
+        return (
+            schedule if call["strength"] is None else schedule[len(schedule) - int(len(schedule) * call["strength"]) :]
+        )
+
+    def signal_share(self, timesteps: Sequence[float]) -> Tensor:
+        scheduler, times = self.pipe.scheduler, torch.tensor(timesteps)
+        if hasattr(scheduler, "alphas_cumprod") and scheduler.config.get("timestep_type") != "continuous":
+            return scheduler.alphas_cumprod.cpu()[times.round().long().clamp(0, len(scheduler.alphas_cumprod) - 1)]
+        return torch.sigmoid(-8 * times)  # EDM's timestep is a quarter of log σ
+
+    @torch.no_grad()
+    def decode(self, latents: Tensor) -> list[Image.Image]:
+        vae, dtype, latents = self.pipe.vae, self.pipe.vae.dtype, latents.float() / self.pipe.vae.config.scaling_factor
+        if vae.config.get("latents_mean") and vae.config.get("latents_std"):
+            mean, std = latents.new_tensor([vae.config.latents_mean, vae.config.latents_std]).view(2, -1, 1, 1)
+            latents = latents * std + mean
+        if dtype == torch.float16 and vae.config.get("force_upcast"):  # SDXL's autoencoder overflows in fp16
+            nn.Module.float(vae)
+        try:
+            pixels = torch.cat([vae.decode(one.to(vae.dtype)).sample for one in latents.split(1)])
+        finally:
+            nn.Module.to(vae, dtype)
+            self.pipe.maybe_free_model_hooks()
+        return self.as_pictures(pixels)
 
     def attention_layers(self) -> dict[str, Layer]:
         return {

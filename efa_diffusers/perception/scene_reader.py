@@ -12,6 +12,7 @@ from torch.nn.functional import interpolate
 from torchvision.transforms.functional import to_tensor
 
 from .._shared.tensors import read_tensors, write_tensors
+from .labels import Label
 
 CONFIG_FILE, _WEIGHTS_FILE = "scene_reader.json", "scene_reader.safetensors"
 _SIZE, _SMALLEST_PERSON = 64, 0.02
@@ -24,16 +25,14 @@ def _stage(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class SceneReader(nn.Module):
-    def __init__(self, labels: Mapping[str, Sequence[str]]) -> None:
+    def __init__(self, labels: Mapping[str, Sequence[str]], width: int = 16) -> None:
         super().__init__()
-        self.labels = {name: list(values) for name, values in labels.items()}
-        self.fine, self.coarse = (
-            nn.Sequential(_stage(3, 16), _stage(16, 32)),
-            nn.Sequential(_stage(32, 32), _stage(32, 48)),
-        )
-        self.classifier = nn.Linear(48, sum(map(len, self.labels.values())))
+        self.labels, self.width = {name: list(values) for name, values in labels.items()}, width
+        self.fine = nn.Sequential(_stage(3, width), _stage(width, 2 * width))
+        self.coarse = nn.Sequential(_stage(2 * width, 2 * width), _stage(2 * width, 3 * width))
+        self.classifier = nn.Linear(3 * width, sum(map(len, self.labels.values())))
         self.masker = nn.Sequential(
-            nn.Conv2d(80, 32, 3, 1, 1), nn.SiLU(), nn.Conv2d(32, 16, 3, 1, 1), nn.PixelShuffle(4)
+            nn.Conv2d(5 * width, 32, 3, 1, 1), nn.SiLU(), nn.Conv2d(32, 16, 3, 1, 1), nn.PixelShuffle(4)
         )
 
     def forward(self, pictures: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -51,7 +50,10 @@ class SceneReader(nn.Module):
 
     def judge(self, images: Sequence[Image.Image]) -> dict[str, list[str]]:
         logits = self._read(images)[0]
-        return {name: [values[i] for i in logits[name].argmax(1)] for name, values in self.labels.items()}
+        return {
+            name: [Label(values[int(row.argmax())], float(row.max())) for row in logits[name].softmax(1)]
+            for name, values in self.labels.items()
+        }
 
     def segment(self, images: Sequence[Image.Image]) -> Tensor:
         masks = interpolate(self._read(images)[1], images[0].size[::-1], mode="bilinear")[:, 0] > 0
@@ -59,11 +61,13 @@ class SceneReader(nn.Module):
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / CONFIG_FILE).write_text(json.dumps({"labels": self.labels}, indent=2) + "\n")
+        (folder / CONFIG_FILE).write_text(json.dumps({"labels": self.labels, "width": self.width}, indent=2) + "\n")
         write_tensors(folder / _WEIGHTS_FILE, {name: value.half() for name, value in self.state_dict().items()})
 
     @classmethod
     def load(cls, folder: Path) -> Self:
-        reader = cls(json.loads((folder / CONFIG_FILE).read_bytes())["labels"])
-        reader.load_state_dict(read_tensors(folder / _WEIGHTS_FILE))
+        with torch.device("meta"):  # drawing first weights would move the caller's seed
+            reader = cls(**json.loads((folder / CONFIG_FILE).read_bytes()))
+        weights = read_tensors(folder / _WEIGHTS_FILE)
+        reader.load_state_dict({name: value.float() for name, value in weights.items()}, assign=True)
         return reader.eval()

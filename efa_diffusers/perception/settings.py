@@ -3,11 +3,13 @@
 from dataclasses import dataclass, field
 from typing import Literal
 
+from .._shared.settings import CheckedSettings
+
 
 @dataclass(frozen=True, kw_only=True)
-class PerceptionSettings:
+class PerceptionSettings(CheckedSettings):
     judge: str | None = None
-    """A zero-shot image-text model. By default, the base model's own judge if it has one, or else SigLIP."""
+    """A zero-shot image-text model. By default, the base model's own judge if it has one, or else SigLIP 2."""
     judge_prompts: Literal["photo", "paper"] = "photo"
     """The wording: "a photo of a black person", or the paper's "a black-race person"."""
     axis_judge: dict[str, str] = field(default_factory=dict)

@@ -1,24 +1,25 @@
 """The fair twin of each supported pipeline class, and the ways to get one."""
 
 import copy
+import copyreg
 import functools
 import os
-import re
 from collections.abc import Collection
 from typing import Any
 
 from diffusers import StableDiffusionPipeline, StableDiffusionXLPipeline
 
 from .._shared.errors import UserError
-from ..adapters.store import beside_model
 from ..hosts import HOSTS, SUPPORTED, Host, host_for_class, host_for_index, host_of
-from .mixin import SAVED_ADAPTER_KEY, EFAMixin
+from .auto import announce, source_in
+from .mixin import EFAMixin
+from .saving import load_saved
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 
 
 class _Loading:
-    """diffusers' three constructors, made to keep the adapter and to refuse what cannot be steered."""
+    """diffusers' constructors, made to keep what is loaded and to refuse what cannot be steered."""
 
     stock_class: Any
 
@@ -29,10 +30,7 @@ class _Loading:
         index = cls.stock_class.load_config(model, **hub)
         chosen = cls._for_model(host_for_index(index, model), index)
         pipe = super(_Loading, chosen).from_pretrained(model, **kwargs)  # type: ignore[misc]
-        if name := index.get(SAVED_ADAPTER_KEY):
-            if not re.fullmatch(r"[\w-]+", str(name)):
-                raise UserError(f"{model} names its adapter {name!r}, which is not a plain name.")
-            pipe.load_efa(beside_model(model, name, **hub))
+        load_saved(pipe, index, model, hub)
         return pipe
 
     @classmethod
@@ -58,11 +56,25 @@ class _Loading:
             kwargs.setdefault("dtype", host.denoiser.dtype)  # diffusers would cast the shared modules to float32
         chosen = cls._for_model(type(host), pipeline.components)
         pipe = super(_Loading, chosen).from_pipe(pipeline, **kwargs)  # type: ignore[misc]
-        if isinstance(pipeline, EFAMixin):
-            pipe.efa_reader = pipeline.efa_reader
-            if pipeline.efa_adapter:
-                pipe.load_efa(pipeline.efa_adapter)
+        pipe._follow(pipeline)
         return pipe
+
+    def _follow(self: Any, source: Any) -> None:
+        """Take over what was loaded on the pipeline that this one was made from."""
+        self.efa_reader = getattr(source, "efa_reader", EFAMixin.efa_reader)
+        self.efa_setup = setup = getattr(source, "efa_setup", None)
+        if setup and setup.adapter and host_of(self).denoiser is not host_of(source).denoiser:
+            self.load_efa(setup.adapter, perception=setup.perception)  # checks that it fits
+
+    @property
+    def config(self) -> Any:
+        announce(self, fair_class)  # `AutoPipelineFor….from_pipe` reads the config first
+        return super().config  # type: ignore[misc]
+
+    def register_to_config(self, **kwargs: Any) -> None:
+        super().register_to_config(**kwargs)  # type: ignore[misc]
+        if source := source_in(kwargs):
+            self._follow(source)
 
     @classmethod
     def _for_model(cls, host: type[Host], parts: Collection[str]) -> Any:
@@ -78,6 +90,17 @@ class FairDiffusionXLPipeline(_Loading, EFAMixin, StableDiffusionXLPipeline):
     """Text to image with EFA, for SDXL."""
 
 
+class _MadeOnDemand(type):
+    """Of the classes that `fair_class` makes. pickle cannot find them by name."""
+
+
+def _reduce_class(kind: Any) -> Any:
+    return (fair_class, (kind.stock_class,)) if EFAMixin in kind.__bases__ else kind.__qualname__
+
+
+copyreg.pickle(_MadeOnDemand, _reduce_class)
+
+
 @functools.cache
 def fair_class(stock_class: type) -> Any:
     """The fair twin of a stock class, such as `StableDiffusionControlNetPipeline`."""
@@ -88,7 +111,7 @@ def fair_class(stock_class: type) -> Any:
             return named
     host_for_class(stock_class)
     name = "Fair" + stock_class.__name__.removeprefix("Stable")
-    return type(name, (_Loading, EFAMixin, stock_class), {"__module__": __name__})
+    return _MadeOnDemand(name, (_Loading, EFAMixin, stock_class), {"__module__": __name__})
 
 
 def make_fair(pipe: Any) -> Any:

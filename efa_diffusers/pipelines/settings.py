@@ -3,3 +3,4 @@
 from typing import Literal
 
 Precision = Literal["auto", "fp32", "fp16", "bf16"]
+MethodChoice = Literal["auto", "adapter", "repaint"]

@@ -21,7 +21,7 @@ def _axis_named(name: str, axes: Sequence[Axis]) -> Axis:
     for axis in axes:
         if axis.name == name:
             return axis
-    raise UserError(f'The adapter has no axis "{name}". It has {_listing(axes)}.')
+    raise UserError(f'There is no axis "{name}". The loaded ones are {_listing(axes)}.')
 
 
 def _find_value(text: Any, axes: Sequence[Axis]) -> tuple[str, str]:

@@ -1,11 +1,12 @@
 """One pipeline call's arguments, as EFA reads them."""
 
+import copy
 import difflib
 import inspect
 import math
 from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -19,6 +20,7 @@ EFA_DEFAULTS = {
     "efa_attribute": None,
     "efa_distribution": None,
     "efa_scale": 1.0,
+    "efa_check": None,
     "efa_prompt": None,
     "efa_sampler": None,
     "efa_attention_maps": False,
@@ -27,14 +29,15 @@ _READ_FROM_KWARGS = ("callback", "callback_steps")  # the stock pipelines take t
 
 
 class Call:
-    def __init__(self, pipe: Any, stock_call: Callable[..., Any], args: tuple, kwargs: Mapping[str, Any]) -> None:
-        signature = inspect.signature(stock_call)
+    def __init__(self, pipe: Any, args: tuple, kwargs: Mapping[str, Any]) -> None:
+        signature = inspect.signature(pipe.stock_class.__call__)
         known = [name for name in signature.parameters if name not in ("self", "kwargs")] + list(EFA_DEFAULTS)
         for name in kwargs.keys() - {*known, *_READ_FROM_KWARGS}:
             hint = "".join(f' Did you mean "{match}"?' for match in difflib.get_close_matches(name, known, 1))
             raise TypeError(f'Unknown keyword "{name}".{hint} The keywords are: {", ".join(known)}.')
         self.stock_kwargs = {name: value for name, value in kwargs.items() if name not in EFA_DEFAULTS}
         bound = signature.bind_partial(pipe, *args, **self.stock_kwargs)
+        self.stock_kwargs |= dict(zip(known, args, strict=False))
         bound.apply_defaults()
         self._pipe = pipe
         self._arguments = bound.arguments | {name: kwargs.get(name, default) for name, default in EFA_DEFAULTS.items()}
@@ -44,6 +47,12 @@ class Call:
 
     def __getitem__(self, name: str) -> Any:
         return self._arguments.get(name)
+
+    def with_generator(self, generator: torch.Generator) -> Self:
+        call = copy.copy(self)
+        call.stock_kwargs = self.stock_kwargs | {"generator": generator}
+        call._arguments = self._arguments | {"generator": generator}
+        return call
 
     @property
     def prompt_count(self) -> int:
@@ -63,9 +72,11 @@ class Call:
                 f'or decide yourself with efa_attribute= (a value, or "{DRAW}").'
             )
         prompts = self._per_prompt("prompt" if self["efa_prompt"] is None else "efa_prompt")
-        intents = [
-            self._intent(pair, axes, learned_token) for pair in zip(prompts, self._per_prompt("prompt_2"), strict=True)
-        ]
+        seconds = self._per_prompt("prompt_2")
+        pairs = list(zip(prompts, seconds, strict=True))
+        intents = {pair: self._intent(pair, axes, learned_token) for pair in dict.fromkeys(pairs)}
+        both = zip(self._per_prompt("negative_prompt"), self._per_prompt("negative_prompt_2"), strict=True)
+        negatives = [", ".join(filter(None, pair)) for pair in both]
         count, repeats = self.image_count, self["num_images_per_prompt"] or 1
         generators = self["generator"] if isinstance(self["generator"], list) else [self["generator"]] * count
         if len(generators) != count:
@@ -73,10 +84,12 @@ class Call:
         latents = self["latents"] if torch.is_tensor(self["latents"]) else None
         return [
             PlannedImage(
-                prompts[i // repeats] or "",
-                intents[i // repeats],
-                generator,
-                None if latents is None else latents[i : i + 1],
+                prompt=prompts[i // repeats],
+                second_prompt=seconds[i // repeats],
+                negative_prompt=negatives[i // repeats],
+                intent=intents[pairs[i // repeats]],
+                generator=generator,
+                latents=None if latents is None else latents[i : i + 1],
             )
             for i, generator in enumerate(generators)
         ]

@@ -43,10 +43,13 @@ class _Tally:
             )
 
         cell = min(candidates, key=urgency)
-        self._cell_counts[cell] += 1
-        self._value_counts.update(enumerate(cell))
-        self._prompt_counts[prompt, cell] += 1
+        self.count(cell, prompt, 1)
         return cell
+
+    def count(self, cell: _Cell, prompt: str, change: int) -> None:
+        self._cell_counts[cell] += change
+        self._value_counts.update(dict.fromkeys(enumerate(cell), change))
+        self._prompt_counts[prompt, cell] += change
 
 
 def draw_balanced(shares: Shares, count: int, rng: random.Random) -> list[dict[str, str]]:
@@ -75,8 +78,15 @@ class BalancedSampler:
 
     def draw(self, shares: Shares, prompt: str = "") -> dict[str, str]:
         """The next draw. Where overall balance leaves a choice, it goes to the value that `prompt` has had least."""
+        tally = self._tally(shares)
+        return dict(zip(shares, tally.take(list(tally.cells), prompt), strict=True))
+
+    def give_back(self, shares: Shares, drawn: Mapping[str, str], prompt: str = "") -> None:
+        """Stop counting a draw that reached no image, so that its value is due again."""
+        self._tally(shares).count(tuple(drawn[name] for name in shares), prompt, -1)
+
+    def _tally(self, shares: Shares) -> _Tally:
         key = tuple((name, tuple(axis.items())) for name, axis in shares.items())
         if key not in self._tallies:
             self._tallies[key] = _Tally(shares, self._rng)
-        tally = self._tallies[key]
-        return dict(zip(shares, tally.take(list(tally.cells), prompt), strict=True))
+        return self._tallies[key]

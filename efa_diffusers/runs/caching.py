@@ -1,7 +1,7 @@
 """What makes long jobs resumable: keys that change whenever a result would, and batches shared among processes."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -14,17 +14,51 @@ from .._shared.processes import join_processes
 from .._shared.progress import progress
 from .._shared.tensors import write_tensors
 from ..hosts import host_of
+from ..steering.repainting import GUIDED_UNTIL, TRIES
 
 Record = tuple[dict[str, Tensor], Any]
 """Tensors, and whatever else JSON can hold."""
 
 
+_NOT_DECISIVE = ("training", "gradient_checkpointing", "name_or_path", "_is_hf_initialized", "_is_hooked")
+
+
+def _switches(thing: Any) -> dict[str, Any]:
+    """Its class and plain attributes, where such things as FreeU, tiling and the active LoRAs are kept."""
+
+    def is_plain(value: Any) -> bool:
+        if type(value) in (dict, list, tuple):
+            return all(map(is_plain, value.items() if isinstance(value, dict) else value))
+        return isinstance(value, bool | int | float | str)
+
+    plain = {name: value for name, value in vars(thing).items() if name not in _NOT_DECISIVE and is_plain(value)}
+    return {"class": type(thing).__name__, **{name: repr(value) for name, value in plain.items()}}
+
+
+def _public(config: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in config.items() if not name.startswith("_")}
+
+
 def pipeline_key(pipe: Any) -> str:
-    models = {name: weights_key(part, 64) for name, part in pipe.components.items() if isinstance(part, nn.Module)}
-    scheduler = {name: value for name, value in pipe.scheduler.config.items() if not name.startswith("_")}
-    denoiser = host_of(pipe).denoiser
-    lora_weights = [module.scaling for module in denoiser.modules() if hasattr(module, "lora_A")]
-    return key_of(models, type(pipe.scheduler).__name__, scheduler, denoiser.dtype, lora_weights)
+    """Changes with the pipeline's weights and with any switch that has been set on its parts."""
+    parts: dict[str, Any] = {}
+    for name, part in pipe.components.items():
+        if isinstance(part, nn.Module):
+            processors = [module.processor for module in part.modules() if hasattr(module, "processor")]
+            switches = [_switches(each) for each in (*part.modules(), *processors)]
+            parts[name] = weights_key(part, 64), switches, getattr(part, "dtype", None)
+        if isinstance(config := getattr(part, "config", None), Mapping):
+            parts[f"{name} config"] = type(part).__name__, _public(config)
+    tokens = [sorted(tokenizer.added_tokens_encoder) for tokenizer in host_of(pipe).tokenizers]
+    options = {name: value for name, value in _public(pipe.config).items() if name not in pipe.components}
+    return key_of(pipe.stock_class.__name__, parts, tokens, options, getattr(pipe, "pag_applied_layers", None))
+
+
+def setup_key(pipe: Any, *, checked: bool) -> str:
+    """Of what `load_efa` loaded. The judge and the segmenter count only where images are `checked`."""
+    setup = pipe.efa_setup
+    repainting = checked and (setup.perception_for(pipe).key, TRIES, GUIDED_UNTIL)
+    return key_of(setup.axes, setup.adapter and setup.adapter.key(), repainting)
 
 
 def write_record(path: Path, record: Record) -> None:

@@ -9,64 +9,98 @@ from typing import Any
 
 import pandas as pd
 import torch
+from PIL import Image
 from PIL.PngImagePlugin import PngInfo
 
 from .._shared.errors import UserError
-from .._shared.files import atomic_file
 from .._shared.keys import key_of
+from .._shared.outputs import Outputs
 from .._shared.progress import progress
-from .._shared.tables import write_table
+from .._shared.tables import to_csv
 from ..planning.records import EFARecord
 from ..planning.sampler import BalancedSampler
-from .caching import pipeline_key
+from .caching import pipeline_key, setup_key
 from .sampling import sampling_options
 from .settings import MAX_IMAGES, SamplingSettings
+
+MANIFEST, _MARKER = "manifest.csv", "run.json"
 
 
 def generate_run(
     pipe: Any, prompts: Sequence[str], out: Path, settings: SamplingSettings, *, images: int, steps: int, **efa: Any
-) -> Path:
-    """Make `images` images of each prompt, image i from seed `settings.seed + i`. Return the manifest's path."""
+) -> pd.DataFrame:
+    """Make `images` images of each prompt, image i from seed `settings.seed + i`. Return the manifest.
+
+    A file that is there is never written again, so edits to the images and the manifest survive a second run.
+    """
     if len(prompts) * images > MAX_IMAGES:
         raise UserError(f"A run can have at most {MAX_IMAGES:,} images.")
-    scale = efa.get("efa_scale", 1.0)
-    records = pipe.plan_efa(
-        list(prompts), num_images_per_prompt=images, efa_sampler=BalancedSampler(settings.seed), **efa
-    )
+    outputs = Outputs(out, "efa generate", [])
+    options = sampling_options(pipe, settings, steps) | {name: efa.pop(name) for name in ("efa_scale", "efa_check")}
+    sampler = BalancedSampler(settings.seed)
+    records = pipe.plan_efa(list(prompts), num_images_per_prompt=images, efa_sampler=sampler, **options, **efa)
     rows = [
-        {"file": f"{index:06}.png", "prompt": prompts[index // images], "seed": settings.seed + index, **asdict(record)}
-        for index, record in enumerate(records)
+        {"file": f"{index:06}.png", "prompt": prompts[index // images], "seed": settings.seed + index}
+        for index in range(len(records))
     ]
-    options = sampling_options(pipe, settings, steps) | {"efa_scale": scale}
-    _claim(out, options | {"key": key_of(rows, pipeline_key(pipe), pipe.efa_adapter.key())})
-    for batch in progress(list(batched(rows, settings.batch_size, strict=False)), "generating", unit="batch"):
-        if all((out / row["file"]).exists() for row in batch):
+    checked = any(record.method == "repaint" or (record.method and options["efa_check"]) for record in records)
+    key = key_of(rows, [record.drawn for record in records], pipeline_key(pipe), setup_key(pipe, checked=checked))
+    _claim(outputs, options | {"key": key})
+    for batch in progress(list(batched(range(len(rows)), settings.batch_size, strict=False)), "generating"):
+        if all((out / rows[index]["file"]).exists() for index in batch):
             continue
         output = pipe(
-            [row["prompt"] for row in batch],
-            generator=[torch.Generator().manual_seed(row["seed"]) for row in batch],
-            efa_attribute=[EFARecord(row["drawn"], row["reason"]) for row in batch],
+            [rows[index]["prompt"] for index in batch],
+            generator=[torch.Generator().manual_seed(rows[index]["seed"]) for index in batch],
+            efa_attribute=[records[index] for index in batch],
             **options,
         )
-        for row, image in zip(batch, output.images, strict=True):
-            metadata = PngInfo()
-            for name in ("prompt", "seed", "reason"):
-                metadata.add_text(name, str(row[name]))
-            metadata.add_text("drawn", json.dumps(row["drawn"]))
-            with atomic_file(out / row["file"]) as draft:
-                image.save(draft, pnginfo=metadata)
-    axes = [axis.name for axis in pipe.efa_adapter.config.axes]
-    drawn = pd.DataFrame([row["drawn"] for row in rows], columns=axes).fillna("")
-    write_table(pd.DataFrame(rows).drop(columns="drawn").join(drawn, rsuffix="_drawn"), out / "manifest.csv")
-    return out / "manifest.csv"
+        for index, image, record in zip(batch, output.images, output.efa, strict=True):
+            if not (out / rows[index]["file"]).exists():
+                with outputs.file(rows[index]["file"]) as draft:
+                    image.save(draft, pnginfo=_notes(rows[index], record))
+    manifest = _manifest(out, rows, [axis.name for axis in pipe.efa_setup.axes])
+    if outputs.state(MANIFEST) in ("absent", "ours"):
+        with outputs.file(MANIFEST) as draft:
+            draft.write_text(to_csv(manifest), "utf-8")
+    return manifest
 
 
-def _claim(out: Path, run: dict[str, Any]) -> None:
+def _notes(row: dict[str, Any], record: EFARecord) -> PngInfo:
+    notes, fields = PngInfo(), asdict(record)
+    for name, text in (("prompt", row["prompt"]), ("seed", row["seed"]), ("reason", record.reason)):
+        notes.add_text(name, str(text))
+    notes.add_text("method", record.method or "")
+    for name in ("drawn", "seen"):
+        notes.add_text(name, json.dumps(fields[name]))
+    return notes
+
+
+def _manifest(out: Path, rows: list[dict[str, Any]], axes: Sequence[str]) -> pd.DataFrame:
+    """From the images' own notes, since what happened to each is known only once it is made."""
+    notes = []
+    for row in rows:
+        with Image.open(out / row["file"]) as image:
+            notes.append(image.info)
+    table = pd.DataFrame(rows).assign(
+        reason=[each.get("reason", "the file has lost its notes") for each in notes],
+        method=[each.get("method", "") for each in notes],
+    )
+    drawn, seen = (
+        pd.DataFrame([json.loads(each.get(name, "null")) or {} for each in notes], columns=axes).fillna("")
+        for name in ("drawn", "seen")
+    )
+    judged = (seen != "").any(axis=1) | table["reason"].str.contains("; then missed")
+    table["missed"] = (judged & ((drawn != "") & (drawn != seen)).any(axis=1)).map({True: "yes", False: ""})
+    return table.join(drawn, rsuffix="_drawn").join(seen.add_prefix("seen_"), rsuffix="_")
+
+
+def _claim(outputs: Outputs, run: dict[str, Any]) -> None:
     """A folder holds one run, so that resuming can neither mix two nor overwrite one."""
-    marker, text = out / "run.json", json.dumps(run, indent=2) + "\n"
-    if marker.exists() and marker.read_text() == text:
+    out, text = outputs.folder, json.dumps(run, indent=2) + "\n"
+    if (out / _MARKER).is_file() and (out / _MARKER).read_bytes() == text.encode():
         return
-    if marker.exists() or (out / "manifest.csv").exists() or any(out.glob("[0-9]" * 6 + ".png")):
+    if (out / _MARKER).exists() or (out / MANIFEST).exists() or any(out.glob("[0-9]" * 6 + ".png")):
         raise UserError(f"{out} holds another run (other prompts, model, adapter or settings). Choose another --out.")
-    with atomic_file(marker) as draft:
-        draft.write_text(text)
+    with outputs.file(_MARKER) as draft:
+        draft.write_bytes(text.encode())

@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.nn.functional import max_pool2d
 
 from .._shared import occupations
 from .._shared.loop import derive_seed
@@ -23,6 +22,7 @@ from ..evaluation.suites import occupation_prompt
 from ..hosts.prediction import UNCONDITIONAL
 from ..runs.caching import Record
 from ..steering.processor import Switch
+from ..steering.repainting import latent_mask
 from .recipe import ROUNDS, TrainingJob, attention_outside, require_people
 
 _NOBODY_SHARE, _STATED_SHARE = 0.125, 0.25
@@ -133,14 +133,14 @@ class Distillation:
             return base - gain * denoiser(latents, timesteps[:, step], prompts)
 
         clean = self._walk(noise, timesteps, predict_clean)[1]
-        images = denoiser.decode(clean[:, -1])
-        labels = self._job.perception.judge(images)
+        images = denoiser.host.decode(clean[:, -1])
+        people = self._job.perception.main_people(images)
+        labels = self._job.perception.labels(images, people, ())
         for index, row in enumerate(rows):
             seen = {axis.name: labels[axis.name][index] for axis in self._prompt_axes if axis.name in labels}
             row["seen"] = {a.name: seen[a.name] for a in self._prompt_axes if seen.get(a.name) in a.values}
         # Wider than the person, because hair and shoulders grow beyond the stock outline.
-        reach = max(1, denoiser.latent_shape[1] // 16)
-        masks = max_pool2d(self._job.person_masks(images).float(), 2 * reach + 1, 1, reach).bool()
+        masks = latent_mask(people, denoiser.latent_shape[1:])[:, None]
         return {"noise": noise, "timesteps": timesteps, "clean": clean, "masks": masks}, rows
 
     def _teach(self, round_number: int, switch: Switch, batch: int) -> Record:

@@ -77,7 +77,7 @@ class PaperRecipe:
             output_type="latent",
             **sampling_options(pipe, self._settings, self._sampling_steps),
         ).images
-        masks = self._job.person_masks(self._denoiser.decode(latents))
+        masks = self._job.person_masks(self._denoiser.host.decode(latents))
         return {"latents": latents.float(), "masks": masks, "choices": torch.tensor(choices)}, None
 
     def loss(self, switch: Switch, regularisation: float) -> Tensor:

@@ -41,7 +41,7 @@ class TrainingJob:
 
     def person_masks(self, images: Sequence[Image.Image]) -> Tensor:
         """[images, 1, height, width] on the latent grid: true where any pixel shows a person."""
-        masks = self.perception.segment(images)[:, None].float()
+        masks = self.perception.main_people(images)[:, None].float()
         return adaptive_avg_pool2d(masks, (self.denoiser.latent_shape[1], self.denoiser.latent_shape[2])) > 0
 
     def build(self, stage: str, batches: int, make: Callable[[int], Record]) -> list[Record]:

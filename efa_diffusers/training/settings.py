@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from .._shared.settings import Amount, Count
 from ..perception.settings import PerceptionSettings
 from ..runs.settings import SamplingSettings
 
@@ -13,22 +14,22 @@ class TrainingSettings(PerceptionSettings, SamplingSettings):
     recipe: Literal["distill", "paper"] = "distill"
     blocks: tuple[str, ...] = ()
     """Blocks to steer (the paper's Table 4). By default, the lowest-resolution up block with cross-attention."""
-    steps: int | None = None
+    steps: Count | None = None
     """Optimiser steps in all. By default 1,080, or the paper's 20 epochs (10 with age)."""
-    images: int | None = None
+    images: Count | None = None
     """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
-    sampling_steps: int | None = None
+    sampling_steps: Count | None = None
     """Denoising steps for training images. By default 10 to 12, or the paper's 50."""
-    validation_images: int = 64
-    validation_steps: int = 20
+    validation_images: Count = 64
+    validation_steps: Count = 20
     """With fewer, the sampler's own misses hide the differences between candidates."""
-    learning_rate: float = 2e-3
+    learning_rate: Amount = 2e-3
     """The predictors' trunks train at twice this rate, with Muon, and their last layers at five times it."""
-    regularisation: float = 1.0
+    regularisation: Amount = 1.0
     """Where the self-tuning starts: a factor on every loss term that protects the background."""
-    outside_attention_weight: float = 0.1
+    outside_attention_weight: Amount = 0.1
     """The paper's λ₁ (paper recipe)."""
-    same_attribute_weight: float = 0.002
+    same_attribute_weight: Amount = 0.002
     """The paper's λ₂ (paper recipe). 0 is Table 3's "without L_reg"."""
     masks: bool = True
     """--no-masks is Table 3's "without segmentation mask" (paper recipe)."""

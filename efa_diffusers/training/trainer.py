@@ -16,7 +16,7 @@ from diffusers import DDIMScheduler
 from .._shared.errors import UserError
 from .._shared.keys import key_of
 from .._shared.processes import new_accelerator
-from ..adapters.adapter import EFAAdapter, refuse_to_replace_adapter
+from ..adapters.adapter import EFAAdapter, adapter_outputs
 from ..adapters.store import store_folder
 from ..attributes import Axis
 from ..evaluation.methods import quiet_twin
@@ -51,14 +51,13 @@ def train(
     torch.manual_seed(settings.seed)
     adapter = EFAAdapter.for_pipeline(pipe, axes, name=name, blocks=settings.blocks).to(pipe._execution_device)
     out = Path(out or store_folder(pipe, adapter.config.name)).resolve()
-    refuse_to_replace_adapter(out, overwrite=overwrite)
+    adapter_outputs(out, overwrite=overwrite)
 
     if settings.tensorboard and not is_tensorboard_available():  # accelerate would go on, and log nothing
         raise UserError("--tensorboard needs the tensorboard package: pip install tensorboard")
+    needs_loss_scaling = host_of(pipe).denoiser.dtype == torch.float16
     accelerator = new_accelerator(
-        mixed_precision="fp16"
-        if host_of(pipe).denoiser.dtype == torch.float16
-        else None,  # only fp16 needs loss scaling
+        mixed_precision="fp16" if needs_loss_scaling else None,
         log_with="tensorboard" if settings.tensorboard else None,
         project_dir=settings.tensorboard,
     )
@@ -71,7 +70,7 @@ def train(
         "save_failed",
     }
     run = {name: value for name, value in asdict(settings).items() if name in decisive}
-    key = key_of(run, adapter.config.model_dump(), pipeline_key(pipe), perception.judge_name, accelerator.num_processes)
+    key = key_of(run, adapter.config.model_dump(), pipeline_key(pipe), perception.key, accelerator.num_processes)
     job = TrainingJob(
         denoiser=Denoiser(pipe, sampling_options(pipe, settings, 1)),
         adapter=adapter,

@@ -1,21 +1,20 @@
 """Checks an adapter on the validation occupations, against what the added word achieves."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from PIL import Image
 
-from .._shared import occupations
 from .._shared.errors import UserError
 from ..adapters.adapter import EFAAdapter
 from ..attributes import all_choices
 from ..evaluation.experiment import Experiment
-from ..evaluation.methods import added_word_method, efa_method
+from ..evaluation.methods import Method, added_word_method, efa_method
 from ..evaluation.report import comparison_sheet
-from ..evaluation.suites import make_cases, people_suite
+from ..evaluation.suites import validation_cases
 from ..evaluation.summary import fairness_figures
+from ..pipelines.setup import Setup
 from ..runs.sampling import sampling_options
 from .recipe import TrainingJob
 
@@ -52,11 +51,9 @@ class Validator:
         settings, pipe = job.settings, job.denoiser.pipe
         self._axes, self._seed = job.adapter.config.axes, settings.seed
         self._chance = 1 / len(all_choices(self._axes))
-        images = math.ceil(settings.validation_images / len(occupations.VALIDATION))
-        cases = make_cases(people_suite("validation"), self._axes, images=images, balanced=True, seed=settings.seed)
         self._experiment = Experiment(
             pipe=pipe,
-            cases=cases[: settings.validation_images],
+            cases=validation_cases(self._axes, settings.validation_images, settings.seed),
             options=sampling_options(pipe, settings, settings.validation_steps),
             batch_size=settings.batch_size,
             cache=job.folder / "validation",
@@ -81,7 +78,7 @@ class Validator:
 
     def check(self, adapter: EFAAdapter) -> Verdict:
         word = self._word_figures
-        own = fairness_figures(self._experiment, efa_method(self._experiment.pipe, adapter), self._axes, self._seed)
+        own = fairness_figures(self._experiment, self._method(adapter), self._axes, self._seed)
         changed = {f"{name}_changed": own["unsteered_changed"][name] for name in own["unsteered_changed"]["intervals"]}
         figures = {"hit_rate": own["hit_rate"], "psnr": own["psnr"], **changed}
         figures |= {"added_word_hit_rate": word["hit_rate"], "added_word_psnr": word["psnr"]}
@@ -89,7 +86,8 @@ class Validator:
         steering = (own["hit_rate"] - self._chance) / (word["hit_rate"] - self._chance)
         return Verdict(rounded | {"images": len(self._experiment.cases)}, steering)
 
+    def _method(self, adapter: EFAAdapter) -> Method:
+        return efa_method(self._experiment.pipe, Setup(self._axes, adapter))
+
     def sheet(self, adapter: EFAAdapter) -> Image.Image:
-        return comparison_sheet(
-            self._experiment, [self._experiment.stock, self._word, efa_method(self._experiment.pipe, adapter)]
-        )
+        return comparison_sheet(self._experiment, [self._experiment.stock, self._word, self._method(adapter)])

@@ -28,10 +28,10 @@ def concept_algebra(pipe, axes, *, template: str, gain: float) -> Method:
         drawn, count = torch.tensor([choices.index(case.drawn) for case in cases]), len(cases)
 
         def edit(unet, inputs, output):
+            if inputs[2:]:  # one of the attributes' own passes, below
+                return output
             latents, timestep, own = inputs[0][-count:], inputs[1], output[0][-count:]
-            attributes = torch.stack(
-                [unet.forward(latents, timestep, text.expand(count, -1, -1)).sample for text in texts], 1
-            )
+            attributes = torch.stack([unet(latents, timestep, text.expand(count, -1, -1)).sample for text in texts], 1)
             moved = move_within_span(own.flatten(1).float(), attributes.flatten(2).float(), drawn, gain)
             return (torch.cat([output[0][:-count], moved.view_as(own).to(own.dtype)]),)
 

@@ -25,10 +25,10 @@ def label_indices(batch: list[Scene]) -> dict[str, torch.Tensor]:
 
 
 def train_reader(
-    render: Render, labels: dict[str, tuple[str, ...]], work: Path, *, steps: int, seed: int
+    render: Render, labels: dict[str, tuple[str, ...]], work: Path, *, steps: int, seed: int, width: int = 16
 ) -> SceneReader:
     torch.manual_seed(seed)
-    reader = SceneReader(labels)
+    reader = SceneReader(labels, width)
 
     def loss_at(step: int) -> torch.Tensor:
         rng = random.Random(f"reader {seed} {step}")
@@ -45,5 +45,13 @@ def train_reader(
         )
         return labelling + 10 * binary_cross_entropy_with_logits(mask_logits.float(), masks)
 
-    optimise(reader, loss_at, steps=steps, rate=4e-3, seed=seed, checkpoint=work / "reader.safetensors")
+    optimise(reader, loss_at, steps=steps, rate=4e-3, seed=seed, checkpoint=work / f"reader-{width}.safetensors")
     return reader.eval()
+
+
+def save_readers(
+    render: Render, labels: dict[str, tuple[str, ...]], work: Path, out: Path, *, steps: int, seed: int
+) -> None:
+    """One network steers and trains. The other, of another width and from other pictures, only scores."""
+    train_reader(render, labels, work, steps=steps, seed=seed).save(out / "efa" / "reader")
+    train_reader(render, labels, work, steps=steps, seed=seed + 1000, width=24).save(out / "efa" / "scorer")

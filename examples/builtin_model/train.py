@@ -9,7 +9,7 @@ import tyro
 from autoencoder import train_autoencoder
 from denoiser import save_in_half_precision, train_denoiser, untrained_pipeline
 from pictures import render
-from reader import LABELS, train_reader
+from reader import LABELS, save_readers
 
 UNET = {
     "block_out_channels": (48, 96, 96),
@@ -33,7 +33,7 @@ def main(
     pipe = untrained_pipeline(autoencoder, UNET, NOISE, seed)
     train_denoiser(pipe, render, work, steps=denoiser_steps, seed=seed)
     save_in_half_precision(pipe, out)
-    train_reader(render, LABELS, work, steps=reader_steps, seed=seed).save(out / "efa" / "reader")
+    save_readers(render, LABELS, work, out, steps=reader_steps, seed=seed)
 
 
 if __name__ == "__main__":

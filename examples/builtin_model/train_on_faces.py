@@ -15,7 +15,7 @@ from autoencoder import train_autoencoder
 from denoiser import save_in_half_precision, train_denoiser, untrained_pipeline
 from pictures import VALUES, as_tensors
 from PIL import Image, ImageDraw, ImageOps
-from reader import train_reader
+from reader import save_readers
 
 from efa_diffusers._shared import scenes
 from efa_diffusers._shared.tables import write_table
@@ -70,7 +70,7 @@ def main(utkface: Path, out: Path, /, seed: int = 0, denoiser_steps: int = 3000)
     pipe = untrained_pipeline(train_autoencoder(render, (16, 32), work, steps=1500, seed=seed), UNET, NOISE, seed)
     train_denoiser(pipe, render, work, steps=denoiser_steps, seed=seed)
     save_in_half_precision(pipe, out)
-    train_reader(render, VALUES, work, steps=1500, seed=seed).save(out / "efa" / "reader")
+    save_readers(render, VALUES, work, out, steps=1500, seed=seed)
 
 
 if __name__ == "__main__":

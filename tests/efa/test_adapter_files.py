@@ -97,7 +97,7 @@ def test_a_name_is_found_in_the_store_then_beside_the_model_then_in_a_named_repo
     stock.save_pretrained(tmp_path / "model")
     pipe = FairDiffusionPipeline.from_pretrained(tmp_path / "model")
     with pytest.raises(UserError, match=f"efa train gender-race --model {tmp_path / 'model'}"):
-        pipe.load_efa("Race-Gender")
+        pipe.load_efa("Race-Gender", method="adapter")
 
     def marked(place):
         adapter = tiny.live_adapter(pipe, (GENDER, RACE))
@@ -146,7 +146,7 @@ def test_an_adapter_beside_a_model_on_the_hub(fair, saved, tmp_path):
         fair.load_efa("race")
         assert fair.efa_adapter.config.name == "race"
         with pytest.raises(UserError, match="efa train age --model me/model"):
-            fair.load_efa("age")
+            fair.load_efa("age", method="adapter")
 
 
 def test_users_text_stays_text_in_the_card_and_paths_stay_private(stock, tmp_path):
@@ -164,7 +164,7 @@ def test_axis_files(tmp_path):
     assert race.prompt("east asian") == "an East Asian person"
     for text, message in [
         ("", "one to 4 tables"),
-        ("[hat", "not a UTF-8 TOML"),
+        ("[hat", "not a TOML"),
         ("[hat.values]\na = 'x {person}'", "at least 2"),
         ("[hat.values]\na = 'x {person}'\nb = 'y'", "must hold {person}"),
         ("[hat]\nvalue = 1", "hat|value"),

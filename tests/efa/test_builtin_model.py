@@ -22,7 +22,7 @@ from tests.efa.tiny import run
 @pytest.fixture(scope="module")
 def results(tmp_path_factory):
     folder, pipe, results = tmp_path_factory.mktemp("builtin"), load_demo(), {}
-    settings = EvaluationSettings(images=4, metrics=(), preservation="none", cache=folder, seed=7)
+    settings = EvaluationSettings(images=4, metrics=(), preservation="none", cache=folder, seed=7, late_word_step=5)
     for name in ("gender", "race"):
         pipe.load_efa(name)
         results[name] = evaluate(pipe, folder / name, settings)["methods"]
@@ -34,6 +34,7 @@ def test_the_model_is_biased_and_obedient_and_the_adapter_works(results, axis):
     stock, word, efa = (results[axis][name] for name in ("stock", "prompt", "efa"))
     assert stock["deviation_ratio"] >= 0.5
     assert word["hit_rate"] >= 0.98
+    assert 0.93 < word["intervals"]["hit_rate"][0] < 0.99, "144 images cannot make it certain"
     assert efa["hit_rate"] >= 0.95
     assert efa["psnr"] >= word["psnr"] + 3
 
@@ -62,8 +63,9 @@ def test_a_product_adapter_steers_together_and_alone(demo, name):
     assert Counter(labels["race"][16:])["indian"] >= 15
 
 
-def test_the_reader_agrees_with_the_exact_labels_and_masks():
-    rng, reader = random.Random(123), SceneReader.load(DEMO_FOLDER / "efa/reader")
+@pytest.mark.parametrize("network", ["reader", "scorer"])
+def test_both_judges_agree_with_the_exact_labels_and_masks(network):
+    rng, reader = random.Random(123), SceneReader.load(DEMO_FOLDER / "efa" / network)
     people = [scenes.sample_person(rng, job) for job in occupations.PLACE_OF]
     drawn = [scenes.sample_scene(rng, person) for person in people]
     pictures, masks = zip(*map(scenes.draw, drawn), strict=True)

@@ -26,9 +26,10 @@ PLACEMENTS = {
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16], ids=str)
 @pytest.mark.parametrize("placement", PLACEMENTS)
-def test_the_built_in_model_shows_the_value_asked_for(placement, dtype):
+@pytest.mark.parametrize("method", ["adapter", "repaint"])
+def test_the_built_in_model_shows_the_value_asked_for(method, placement, dtype):
     pipe, values = load_demo(dtype=dtype), list(RACE.values)
-    pipe.load_efa("race")
+    pipe.load_efa("race", method=method)
     PLACEMENTS[placement](pipe)
     images = run(pipe, [DOCTOR] * 4, efa_attribute=values, num_inference_steps=20, output_type="pil").images
     assert SceneReader.load(DEMO_FOLDER / "efa/reader").judge(images)["race"] == values
@@ -45,7 +46,10 @@ def test_an_adapter_loaded_after_placement_steers(family, placement):
 @pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 def test_a_compiled_unet_follows_the_value_and_reports_its_attention(fair, mode):
     fair.to(CUDA).efa_adapter.amend(first_timestep=600)
-    options = [{"efa_attribute": v, "efa_attention_maps": True, "num_inference_steps": 4} for v in RACE.values]
+    options = [
+        {"efa_attribute": v, "efa_attention_maps": True, "num_inference_steps": 4, "efa_check": False}
+        for v in RACE.values
+    ]
     expected = [run(fair, **each) for each in options]
     fair.unet = torch.compile(fair.unet, mode=mode, fullgraph=True)
     for each, eager in zip(options, expected, strict=True):

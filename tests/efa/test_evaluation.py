@@ -31,7 +31,13 @@ MARKUP = "a nurse <script>alert(1)</script> $x^$"
 def settings(tmp_path):
     (tmp_path / "prompts.txt").write_text(f"a photo of a doctor\n{MARKUP}\na black pilot\n")
     return EvaluationSettings(
-        suite=str(tmp_path / "prompts.txt"), images=4, steps=16, batch_size=3, preservation_images=4, metrics=()
+        suite=str(tmp_path / "prompts.txt"),
+        images=4,
+        steps=16,
+        batch_size=3,
+        preservation_images=4,
+        metrics=(),
+        late_word_step=4,
     )
 
 
@@ -103,7 +109,7 @@ def test_results_report_and_resuming(demo, settings, tmp_path):
             evaluate(demo, tmp_path, settings)
         results = evaluate(demo, tmp_path, settings)
         assert evaluate(demo, tmp_path, settings) == results
-    assert sum(rows) == 3 * (8 + 4) * 16 * 2, "each image is made once"
+    assert sum(rows) == 4 * (8 + 4) * 16 * 2, "each image is made once"
 
     assert json.loads((tmp_path / "results.json").read_text()) == results
     stock, word, efa = (results["methods"][name] for name in ("stock", "prompt", "efa"))
@@ -115,7 +121,7 @@ def test_results_report_and_resuming(demo, settings, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;alert(1)" in page
-    assert page.count('src="data:image/png') == page.count("<img") == 1 + 8 * 4
+    assert page.count('src="data:image/png') == page.count("<img") == 1 + 8 * 5
 
 
 @pytest.mark.parametrize("task", ["ControlNet", "Img2Img"])
@@ -139,10 +145,10 @@ def test_stock_images_without_a_person_are_left_out_and_counted(demo, settings, 
         demo, tmp_path, settings, axes=[RACE], perception=replace(own, segment=miss_the_first_of_each_batch)
     )
     assert (results["images"], results["left_out_without_person"]) == (8, 3)
-    assert list(results["methods"]) == ["stock", "prompt"]
+    assert list(results["methods"]) == ["stock", "prompt", "late_word"]
 
 
-def test_the_command_audits_without_an_adapter_and_measures_the_judge(settings, tmp_path):
+def test_the_command_repaints_without_an_adapter_and_measures_the_judge(settings, tmp_path):
     rng, rows = random.Random(0), ["File;Age"]
     for index, (true, written) in enumerate(
         [("old", "Old"), ("old", "old "), ("young", "young"), ("old", "young"), ("old", "NA")]
@@ -169,14 +175,17 @@ def test_the_command_audits_without_an_adapter_and_measures_the_judge(settings, 
         ]
     )
     results = json.loads((tmp_path / "results.json").read_text())
-    assert results["adapter"] is None
+    assert (results["adapter"], results["method"], results["scored_by_steering_judge"]) == (None, "repaint", False)
+    assert results["methods"]["efa"]["denoiser_work"] > 1 == results["methods"]["late_word"]["denoiser_work"]
+    assert str(tmp_path) not in (tmp_path / "results.json").read_text() + (tmp_path / "report.html").read_text()
     assert "could not be loaded" in results["not_measured"]["dino"]
     errors = results["judge_error"]["age"]
     assert (errors["images"], errors["left_out"], errors["accuracy"], errors["deviation_ratio"]) == (4, 1, 0.75, 0.5)
 
 
 def test_two_processes_give_the_same_results_as_one(demo, settings, tmp_path):
-    flags = f"--suite {settings.suite} --images 4 --steps 16 --batch-size 3 --preservation-images 4 --metrics"
+    flags = f"--suite {settings.suite} --images 4 --steps 16 --batch-size 3 "
+    flags += "--preservation-images 4 --late-word-step 4 --metrics"
     printed = launch_two(f"-m efa_diffusers evaluate race --model demo --out {tmp_path}/two {flags}")
     assert printed.count("Wrote") == 1  # processes that had not joined would each be the main one
     demo.load_efa("race")

@@ -1,5 +1,7 @@
 """EFA beside diffusers' other features."""
 
+from functools import partial
+
 import accelerate
 import diffusers
 import pytest
@@ -108,13 +110,14 @@ def test_half_precision(stock, fair, dtype):
 def test_compiled_unet_does_not_recompile_for_other_values(stock, fair):
     fair.efa_adapter.amend(first_timestep=250)  # between the two steps
     values = ["white", "black", "asian"]
+    run = partial(tiny.run, efa_check=False)
     expected, counter = [run(fair, efa_attribute=value) for value in values], CompileCounter()
     fair.unet = torch.compile(fair.unet, backend=counter, fullgraph=True)
     outputs = [run(fair, efa_attribute=value) for value in values]
     run(fair, efa_scale=0.5)
     assert counter.frame_count == 1
     assert max(map(gap, outputs, expected, strict=True)) < 1e-4
-    assert gap(run(fair, efa_scale=0), run(stock)) < 1e-4
+    assert gap(run(fair, efa_scale=0), tiny.run(stock)) < 1e-4
     assert gap(run(fair, efa_attribute="white"), expected[0]) < 1e-4
     assert counter.frame_count == 2
 
@@ -125,10 +128,15 @@ def test_steering_waits_for_the_adapters_first_timestep(stock, scheduler):
     fair = tiny.fair_twin(stock)
     fair.efa_adapter.amend(first_timestep=700)
 
-    def path(pipe):
+    def path(pipe, **efa):
         latents = []
-        run(pipe, num_inference_steps=4, callback_on_step_end=lambda *step: latents.append(step[-1]["latents"]) or {})
+        run(
+            pipe,
+            num_inference_steps=4,
+            callback_on_step_end=lambda *step: latents.append(step[-1]["latents"]) or {},
+            **efa,
+        )
         return latents
 
-    assert list(map(torch.equal, path(fair), path(stock), strict=True)) == [True, False, False, False]
+    assert list(map(torch.equal, path(fair, efa_check=False), path(stock), strict=True)) == [True, False, False, False]
     assert not stock.unet._forward_pre_hooks

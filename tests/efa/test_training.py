@@ -113,7 +113,7 @@ def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, ca
     sizes = "--steps 3 --images 2 --batch-size 2 --sampling-steps 2 --validation-images 4 --validation-steps 4"
     command = ["train", "age", "--model", "demo", "--precision", precision, "--save-failed", *sizes.split()]
     with pytest.raises(UserError, match="efa train age --model"):
-        demo.load_efa("age")
+        demo.load_efa("age", method="adapter")
     main([*command, "--tensorboard", str(tmp_path / "logs")])
     demo.load_efa("age")
     config = demo.efa_adapter.config

@@ -1,0 +1,55 @@
+"""The baseline that costs nothing: the plain prompt decides the layout, and the value's words join later."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+from .._shared.keys import key_of
+from ..attributes import Axis, all_choices
+from ..hosts import host_of
+from ..planning.call import Call
+from ..steering.stand_ins import StandIn, view_of
+from .experiment import Experiment
+from .methods import Method, added_word_method, quiet_twin, with_words
+from .suites import Case, validation_cases
+
+_KEPT_GAIN, _MOST_VALIDATION_IMAGES = 0.99, 160
+
+
+def late_word_method(pipe: Any, axes: Sequence[Axis], start: int) -> Method:
+    """The added word from step `start` on, counted from 0."""
+    stock = quiet_twin(pipe, None)
+    host, word = host_of(stock), added_word_method(pipe, axes)
+
+    def generate(cases: Sequence[Case], **options: Any) -> Any:
+        call, steps = Call(stock, ([case.prompt for case in cases],), options), itertools.count()
+        texts = [host.encode(with_words(stock, case, axes), **host.encoding_options(call)) for case in cases]
+
+        def denoise(*args: Any, **kwargs: Any) -> Any:
+            late = texts if next(steps) >= start else None
+            return (host.predict(call, args, kwargs, range(len(cases)), late, guided=True).flatten(0, 1),)
+
+        parts = {host.denoiser_name: StandIn(host.denoiser, __call__=denoise)}
+        view = view_of(stock, parts)
+        with host.lock:
+            return stock.stock_class.__call__(view, **call.stock_kwargs)
+
+    return Method(name="late_word", identity=key_of(word.identity, start), generate=generate)
+
+
+def tune_start(experiment: Experiment, axes: Sequence[Axis], seed: int) -> int:
+    """The latest start that keeps the word's gain in hit rate over chance, on the validation occupations."""
+    cases = validation_cases(axes, min(len(experiment.cases), _MOST_VALIDATION_IMAGES), seed)
+    validation, chance = replace(experiment, cases=cases, networks=None), 1 / len(all_choices(axes))
+
+    def gain(start: int) -> float:
+        labels = validation.labels(late_word_method(experiment.pipe, axes, start)).to_dict("records")
+        hits = [case.drawn.items() <= seen.items() for case, seen in zip(cases, labels, strict=True)]
+        return sum(hits) / len(hits) - chance
+
+    enough, sound, late = _KEPT_GAIN * gain(0), 0, int(0.8 * experiment.options["num_inference_steps"])
+    while late - sound > 1:
+        middle = (sound + late) // 2
+        sound, late = (middle, late) if gain(middle) >= enough else (sound, middle)
+    return sound
