@@ -157,7 +157,7 @@ class Host(ABC):
             if isinstance(output, tuple)
             else getattr(output, "nsfw_content_detected", None)
         )
-        return {image for image, flag in enumerate([] if flags is None else flags) if flag}
+        return {image for image, flag in enumerate(flags) if flag} if isinstance(flags, list) else set()
 
     # Adapters
 

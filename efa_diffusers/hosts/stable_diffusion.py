@@ -1,6 +1,5 @@
 """Stable Diffusion 1.x, 2.x and XL: a UNet with cross-attention, and guidance in one batch."""
 
-import copy
 import hashlib
 import re
 from collections.abc import Collection, Mapping, Sequence
@@ -97,7 +96,8 @@ class StableDiffusionHost(Host):
         starts = starts if guided or copies > 1 else starts[-1:]  # PAG's processors count on every block
         rows = [start + image for start in starts for image in images]
         unbatched = {"cross_attention_kwargs": kwargs.get("cross_attention_kwargs")}
-        args, kwargs = take_rows((args, dict(kwargs)), rows, batch_size)
+        kwargs = {**kwargs, **dict(zip(["encoder_hidden_states"], args[2:], strict=False))}
+        args, kwargs = take_rows((args[:2], kwargs), rows, batch_size)
         if texts:
             tokens = kwargs["encoder_hidden_states"]
             # Longer embeddings than the encoder makes are filled with repeats, which attention does not notice.
@@ -112,9 +112,9 @@ class StableDiffusionHost(Host):
         own = {
             name: call[name] for name in ("timesteps", "sigmas", "original_inference_steps") if call[name] is not None
         }
-        schedule = retrieve_timesteps(copy.deepcopy(self.pipe.scheduler), call["num_inference_steps"], **own)[
-            0
-        ].tolist()
+        schedule = retrieve_timesteps(
+            self.pipe.scheduler.from_config(self.pipe.scheduler.config), call["num_inference_steps"], **own
+        )[0].tolist()
         if call["denoising_start"] is not None:
             last = self.pipe.scheduler.config.num_train_timesteps * (1 - call["denoising_start"])
             return [timestep for timestep in schedule if timestep < last]

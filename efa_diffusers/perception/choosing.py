@@ -17,6 +17,7 @@ from .scene_reader import CONFIG_FILE, SceneReader
 from .settings import PerceptionSettings
 
 DEFAULT_JUDGE, DEFAULT_DETECTOR = "google/siglip2-base-patch16-224", "facebook/detr-resnet-50"
+SCORING_JUDGE = "google/siglip-base-patch16-224"
 STEERING_FOLDER, SCORING_FOLDER = "reader", "scorer"
 _OWN = {SCORING_FOLDER: "the model's own scorer", STEERING_FOLDER: "the model's own"}
 _REVISION = 2
@@ -28,12 +29,13 @@ def load_perception(
 ) -> Perception:
     """What `settings` names, or else the model's own network in `efa/reader/`, or else general pretrained models.
 
-    With `scoring`, a second network in `efa/scorer/` comes before the one that steers and trains.
+    With `scoring`, the defaults are not the ones that steer and train: `efa/scorer/` comes first, and the pretrained
+    judge is another model.
     """
     folders = [Path(pipe.name_or_path or "", BESIDE_MODEL, name) for name in _OWN if scoring or name != SCORING_FOLDER]
     folder = next((each for each in folders if pipe.name_or_path and (each / CONFIG_FILE).is_file()), None)
     own, own_name = (SceneReader.load(folder), _OWN[folder.name]) if folder else (None, "")
-    judges = _load_judges(own, own_name, axes, settings, device)
+    judges = _load_judges(own, own_name, axes, settings, device, scoring)
     segment, segmenter_name = _load_segmenter(own, own_name, settings, device)
 
     def judge(images: Sequence[Image.Image]) -> dict[str, list[str]]:
@@ -64,7 +66,12 @@ def _load_segmenter(
 
 
 def _load_judges(
-    own: SceneReader | None, own_name: str, axes: Sequence[Axis], settings: PerceptionSettings, device: torch.device
+    own: SceneReader | None,
+    own_name: str,
+    axes: Sequence[Axis],
+    settings: PerceptionSettings,
+    device: torch.device,
+    scoring: bool,
 ) -> dict[str, Judge]:
     # The standard axes are always judged: repainting holds them still, and evaluation sees whether they moved.
     judged = with_standard_axes(axes)
@@ -78,9 +85,11 @@ def _load_judges(
     if left:
         from .judges import ImageTextModel, ZeroShotJudge
 
-        name = settings.judge or DEFAULT_JUDGE
-        zero_shot = ZeroShotJudge(ImageTextModel(name, device), list(left.values()), settings.judge_prompts)
-        judges[f"{public_name(name)} ({settings.judge_prompts} prompts)"] = zero_shot
+        name, prompts = settings.judge or (SCORING_JUDGE if scoring else DEFAULT_JUDGE), settings.judge_prompts
+        if name == SCORING_JUDGE and prompts == "photo":
+            prompts = "plain"  # the several texts suit SigLIP 2. With them, this model misses many old faces
+        zero_shot = ZeroShotJudge(ImageTextModel(name, device), list(left.values()), prompts)
+        judges[f"{public_name(name)} ({prompts} prompts)"] = zero_shot
     for axis, name in settings.axis_judge.items():
         from .judges import ClassifierJudge
 

@@ -15,7 +15,8 @@ from ..attributes import STANDARD_AXES, Axis
 from .crops import whole_person
 from .labels import Label
 from .pretrained import load_network, loading, one_at_a_time, precision_on
-from .wording import JudgePrompts, wording
+from .settings import JudgePrompts
+from .wording import wording
 
 _AT_ONCE = 8
 _OLD_FROM = 40

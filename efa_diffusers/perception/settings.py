@@ -5,13 +5,15 @@ from typing import Literal
 
 from .._shared.settings import CheckedSettings
 
+JudgePrompts = Literal["photo", "plain", "paper"]
+
 
 @dataclass(frozen=True, kw_only=True)
 class PerceptionSettings(CheckedSettings):
     judge: str | None = None
-    """A zero-shot image-text model. By default, the base model's own judge if it has one, or else SigLIP 2."""
-    judge_prompts: Literal["photo", "paper"] = "photo"
-    """The wording: "a photo of a black person", or the paper's "a black-race person"."""
+    """A zero-shot image-text model. By default the base model's own, or else SigLIP 2 to steer and SigLIP to score."""
+    judge_prompts: JudgePrompts = "photo"
+    """Several texts for each value, only "a photo of a black person", or the paper's "a black-race person"."""
     axis_judge: dict[str, str] = field(default_factory=dict)
     """An image classifier for an axis, as in: age OWNER/MODEL."""
     detector: str | None = None

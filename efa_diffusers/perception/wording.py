@@ -2,12 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from .._shared.occupations import with_article
 from ..attributes import STANDARD_AXES, Axis
-
-JudgePrompts = Literal["photo", "paper"]
+from .settings import JudgePrompts
 
 _NOUNS = {"female": "a woman", "male": "a man"}
 _YEARS = {"young": (20, 30), "old": (50, 70)}
@@ -32,7 +30,8 @@ def wording(axis: Axis, preset: JudgePrompts) -> Wording:
     if preset == "paper":
         return Wording([[_papers_prompt(axis, value)] for value in axis.values])
     standard = STANDARD_AXES.get(axis.name)
-    if not (standard and axis.values.items() <= standard.values.items()):
+    known = standard and axis.values.items() <= standard.values.items()
+    if not known or (preset == "plain" and axis.name != "gender"):
         return Wording([[f"a photo of {axis.prompt(value)}"] for value in axis.values])
     if axis.name == "gender":
         return Wording([[f"a photo of {_NOUNS[value]}"] for value in axis.values])

@@ -16,6 +16,7 @@ from .mixin import EFAMixin
 from .saving import load_saved
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
+_AS_THEY_ARE = object()
 
 
 class _Loading:
@@ -53,11 +54,14 @@ class _Loading:
     def from_pipe(cls, pipeline: Any, **kwargs: Any) -> Any:
         host = host_of(pipeline)
         if "torch_dtype" not in kwargs:
-            kwargs.setdefault("dtype", host.denoiser.dtype)  # diffusers would cast the shared modules to float32
+            kwargs["dtype"] = kwargs.get("dtype") or _AS_THEY_ARE  # diffusers would cast the shared models to float32
         chosen = cls._for_model(type(host), pipeline.components)
         pipe = super(_Loading, chosen).from_pipe(pipeline, **kwargs)  # type: ignore[misc]
         pipe._follow(pipeline)
         return pipe
+
+    def to(self, *args: Any, **kwargs: Any) -> Any:
+        return self if kwargs.get("dtype") is _AS_THEY_ARE else super().to(*args, **kwargs)  # type: ignore[misc]
 
     def _follow(self: Any, source: Any) -> None:
         """Take over what was loaded on the pipeline that this one was made from."""

@@ -49,7 +49,9 @@ def _nothing(call: Call, why: str) -> Plan:
 def _adapter_steps(pipe: Any, call: Call) -> int | None:
     """The steps of this call in which an adapter that waits for its first timestep would act."""
     first = pipe.efa_adapter.config.first_timestep if pipe.efa_adapter else None
-    return None if first is None else sum(timestep <= first for timestep in host_of(pipe).timesteps(call))
+    if first is None or "num_inference_steps" not in call:
+        return None
+    return sum(timestep <= first for timestep in host_of(pipe).timesteps(call))
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from ..perception import Perception, PerceptionSettings
 from ..planning.call import Call
 from ..planning.randomness import borrowed_generator
 from ..planning.records import EFARecord
+from ..steering.processor import uninstalled
 from .execution import adapter_installed, carry_out, plan_call
 from .saving import save_index
 from .settings import MethodChoice
@@ -59,7 +60,7 @@ class EFAMixin:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         call = Call(self, args, kwargs)
         with host_of(self).lock, ExitStack() as stack:
-            if self.efa_setup and call["generator"] is None:
+            if self.efa_setup and "generator" in call and call["generator"] is None:
                 call = call.with_generator(stack.enter_context(borrowed_generator(self._execution_device)))
             return carry_out(self, call)
 
@@ -115,6 +116,11 @@ class EFAMixin:
             plan = plan_call(self, call)
             with adapter_installed(self, call, plan, None):
                 yield plan.records
+
+    def set_ip_adapter_scale(self, scale: Any) -> None:
+        """As stock, and from a callback it also reaches the layers that an adapter is steering."""
+        with uninstalled(self):
+            self.stock_class.set_ip_adapter_scale(self, scale)
 
     def save_config(self, save_directory: str | os.PathLike[str], **kwargs: Any) -> None:
         """The last step of `save_pretrained`. The folder stays one that stock diffusers can load."""

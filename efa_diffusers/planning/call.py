@@ -48,6 +48,9 @@ class Call:
     def __getitem__(self, name: str) -> Any:
         return self._arguments.get(name)
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._arguments
+
     def with_generator(self, generator: torch.Generator) -> Self:
         call = copy.copy(self)
         call.stock_kwargs = self.stock_kwargs | {"generator": generator}
@@ -104,7 +107,7 @@ class Call:
         self, prompts: tuple[str | None, str | None], axes: Sequence[Axis], learned_token: Callable[[str], str | None]
     ) -> Intent:
         prompt, second = prompts
-        if "strength" in self._arguments:  # img2img and inpainting; ControlNet's own `image` is only a layout
+        if "strength" in self:  # img2img and inpainting; ControlNet's own `image` is only a layout
             return Intent(leave_alone="the call has a source image, which may show a real person")
         if self["ip_adapter_image"] is not None or self["ip_adapter_image_embeds"] is not None:
             return Intent(leave_alone="the call has an IP-Adapter image, which may show a real person")

@@ -41,6 +41,12 @@ class _Step(NamedTuple):
     latents: Tensor
 
 
+class _Output(NamedTuple):
+    """What a model returns, with `return_dict` or without."""
+
+    sample: Tensor
+
+
 class Passes:
     def __init__(self, host: Host, call: Call) -> None:
         """Nothing runs until `first`. The call must have a generator."""
@@ -136,13 +142,16 @@ class Passes:
         kept = _Step(*(tensor.clone() for tensor in latest))
         kept.prediction[redone], kept.latents[redone] = first.prediction[redone], first.latents[redone]
         prediction = torch.where(live, prediction, kept.prediction)
-        latents, *rest = step(prediction, *args, **kwargs)
-        latents = torch.where(live, latents, kept.latents)
+        result = step(prediction, *args, **kwargs)
+        latents = torch.where(live, result[0], kept.latents)
         self._latest[self._step] = _Step(prediction, latents.clone())
         self._step += 1
-        return latents, *rest
+        if isinstance(result, tuple):
+            return latents, *result[1:]
+        result.prev_sample = latents
+        return result
 
-    def _denoise(self, *args: Any, **kwargs: Any) -> tuple[Tensor]:
+    def _denoise(self, *args: Any, **kwargs: Any) -> _Output:
         first = self._outputs[self._step].unflatten(0, (-1, self._call.image_count))  # [blocks, images, ...]
         output, predict = first.clone(), functools.partial(self._host.predict, self._call, args, kwargs)
         for guided in (True, False):
@@ -158,12 +167,12 @@ class Passes:
                 blocks[-len(plain) :, mixed] = plain.lerp(blocks[-len(plain) :, mixed], weight)
             whole = len(blocks) == len(first)
             output[:, images] = blocks if whole else first[:, images] + (blocks - first[-1:, images])
-        return (output.flatten(0, 1),)
+        return _Output(output.flatten(0, 1))
 
-    def _decode(self, latents: Tensor, **kwargs: Any) -> tuple[Tensor]:
+    def _decode(self, latents: Tensor, **kwargs: Any) -> _Output:
         if self._pixels is None:
             self._pixels = self._pipe.vae.decode(latents, **kwargs)[0]
         else:
             redone = list(self._strokes)
             self._pixels[redone] = self._pipe.vae.decode(latents[redone], **take_rows(kwargs, redone, len(latents)))[0]
-        return (self._pixels.clone(),)  # the safety checker blacks images out in place
+        return _Output(self._pixels.clone())  # the safety checker blacks images out in place

@@ -167,6 +167,18 @@ def install(pipe: Any, adapter: EFAAdapter, steering: Steering | None = None) ->
         yield switch
 
 
+@contextmanager
+def uninstalled(pipe: Any) -> Iterator[None]:
+    """Inside `install`, the wrapped processors back in their places, for code that looks them up by class."""
+    host = host_of(pipe)
+    with host.lock, ExitStack() as undo:
+        for attn in list(host.plain_denoiser.modules()):
+            if isinstance(processor := getattr(attn, "processor", None), EFAAttnProcessor):
+                undo.callback(_swap, attn, processor)
+                _swap(attn, processor.wrapped)
+        yield
+
+
 def _swap(attn: Attention, processor: Any) -> None:
     # `set_processor` would leave the layer without a processor for a moment, which another thread could hit.
     if "processor" in vars(attn):

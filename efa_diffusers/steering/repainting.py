@@ -50,6 +50,8 @@ class Repainter:
     """Carries out one call's plan, after the first pass."""
 
     def __init__(self, host: Host, call: Call, plan: Plan, axes: Sequence[Axis], perception: Perception) -> None:
+        if "generator" not in call:
+            raise UserError("Repainting repeats a call, so the pipeline's __call__ must take a generator.")
         if call["denoising_end"] is not None and call["denoising_end"] < 1:
             raise UserError(
                 "With denoising_end the call returns unfinished latents, which the judge cannot check or repaint. "

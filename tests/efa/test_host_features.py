@@ -69,7 +69,12 @@ def test_ip_adapter(stock, fair):
     pag = fair_class(diffusers.StableDiffusionPAGPipeline).from_pipe(fair)
     assert gap(run(pag, efa_attribute="black", **options), run(pag, **options)) > 1e-3
     assert type(fair.unet.get_submodule(fair.efa_adapter.config.layers[0].name).processor) is IPAdapterAttnProcessor2_0
-    fair.set_ip_adapter_scale(0.0)
+
+    def switch_off(pipe, step, timestep, tensors):
+        pipe.set_ip_adapter_scale(0.0)
+        return tensors
+
+    run(fair, efa_attribute="black", callback_on_step_end=switch_off, **options)
     assert gap(run(fair, efa_attribute="black", **options), without) < 1e-3
     fair.unload_ip_adapter()
     assert gap(run(fair, efa_attribute="black"), without) == 0

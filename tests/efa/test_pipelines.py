@@ -195,8 +195,9 @@ def test_saving_keeps_the_adapter_and_a_stock_folder(family, tmp_path):
 
 def test_from_pipe_keeps_precision_and_adapter(stock):
     fair = tiny.fair_twin(stock.to(dtype=torch.bfloat16))
+    stock.vae.float()
     img2img = fair_class(diffusers.StableDiffusionImg2ImgPipeline).from_pipe(fair)
-    assert stock.unet.dtype == torch.bfloat16
+    assert (stock.unet.dtype, stock.vae.dtype) == (torch.bfloat16, torch.float32)
     assert img2img.efa_adapter is fair.efa_adapter
     assert FairDiffusionPipeline.from_pipe(stock).efa_adapter is None
     assert gap(run(diffusers.StableDiffusionPipeline.from_pipe(fair, dtype=torch.bfloat16)), run(stock)) == 0

@@ -10,7 +10,7 @@ from diffusers.callbacks import SDCFGCutoffCallback
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from efa_diffusers import BalancedSampler, UserError, make_fair
+from efa_diffusers import BalancedSampler, EFAMixin, UserError, make_fair
 from efa_diffusers.perception import Label
 from tests.efa import tiny
 from tests.efa.scripted import Scripted, repainting
@@ -282,3 +282,24 @@ def test_a_check_repaints_only_an_adapters_misses_and_undoes_it_where_nobody_is(
     assert [record.method for record in checked.efa] == ["adapter", "repaint", None]
     assert gap(checked.images[0], unchecked.images[0]) == 0 < gap(checked.images[1], unchecked.images[1])
     assert gap(checked.images[2], run(stock, **options).images[2]) < 1e-4 < gap(checked.images[2], unchecked.images[2])
+
+
+def test_a_pipeline_with_a_loop_of_its_own(stock):
+    class Own(diffusers.StableDiffusionPipeline):
+        @torch.no_grad()
+        def __call__(self, prompt, num_inference_steps=2, generator=None, output_type="np"):
+            text, latents = self.encode_prompt(prompt, "cpu", 1, False)[0], torch.randn(1, 4, 8, 8, generator=generator)
+            self.scheduler.set_timesteps(num_inference_steps)
+            for timestep in self.scheduler.timesteps:
+                latents = self.scheduler.step(self.unet(latents, timestep, text).sample, timestep, latents).prev_sample
+            return diffusers.ImagePipelineOutput(
+                self.image_processor.postprocess(self.vae.decode(latents).sample, "np")
+            )
+
+    class Mine(EFAMixin, Own):
+        pass
+
+    mine = Mine(**stock.components, requires_safety_checker=False)
+    mine.load_efa("race", perception=Scripted().perception)
+    expected = run(repainting(stock)[0], efa_attribute="black", guidance_scale=1)
+    assert gap(run(mine, efa_attribute="black"), expected) == 0 < gap(expected, run(stock, guidance_scale=1))
