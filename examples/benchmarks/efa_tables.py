@@ -1,134 +1,197 @@
-"""The EFA paper's Tables 1 and 2: stock, the added word, UCE, Concept Algebra+ and EFA. Run it again to resume.
+"""Every way of balancing a model, side by side on the test occupations. Run it again to resume.
 
-    python examples/benchmarks/efa_tables.py --out runs/tables [--model stable-diffusion-v1-5/stable-diffusion-v1-5]
+    python examples/benchmarks/efa_tables.py --out runs/tables [--device cuda --batch-size 384]
 
-Each baseline's settings are chosen by deviation ratio on the validation occupations. UCE is then given the test
-occupations to edit, as it needs; the other methods never see them before the test.
+Each baseline's settings are chosen on the validation occupations, at the step count of the test. UCE is then given the
+test occupations to edit, as it needs, with other seeds; no other method sees them before the test. The judge that
+scores is not the one that steers, trains or fits UCE. Each row is saved as OUT/AXES/ROW.json as soon as it is done.
 """
 
 import json
 from dataclasses import dataclass, replace
-from functools import partial
-from itertools import product
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Literal, get_args
 
-import pandas as pd
 import tyro
 from concept_algebra import concept_algebra
 from markdown_tables import markdown
 from uce import fit_uce
 
+from efa_diffusers import load_model, read_axes
+from efa_diffusers._shared.files import atomic_file
 from efa_diffusers._shared.processes import join_processes
-from efa_diffusers._shared.tables import write_table
-from efa_diffusers.evaluation import evaluate
+from efa_diffusers.evaluation import EvaluationSettings
 from efa_diffusers.evaluation.experiment import Experiment
-from efa_diffusers.evaluation.report import TITLES
-from efa_diffusers.evaluation.settings import EvaluationSettings
-from efa_diffusers.evaluation.suites import make_cases, people_suite
-from efa_diffusers.evaluation.summary import fairness_figures
+from efa_diffusers.evaluation.late_word import late_word_method, tune_start
+from efa_diffusers.evaluation.methods import added_word_method, efa_method
+from efa_diffusers.evaluation.networks import Networks
+from efa_diffusers.evaluation.settings import Metric
+from efa_diffusers.evaluation.suites import make_cases, people_suite, preservation_prompts
+from efa_diffusers.evaluation.summary import fairness_figures, preservation_figures
 from efa_diffusers.perception import load_perception
-from efa_diffusers.pipelines.loading import load_model
 from efa_diffusers.pipelines.settings import Precision
 from efa_diffusers.runs.sampling import sampling_options
+
+Row = Literal["stock", "word", "late_word", "repainting", "adapter", "concept_algebra", "uce"]
+TITLES = {
+    "stock": "Stock",
+    "word": "Word added",
+    "late_word": "Late word",
+    "uce": "UCE",
+    "concept_algebra": "Concept Algebra+",
+    "repainting": "Repainting",
+    "adapter": "Adapter",
+}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Tables(EvaluationSettings):
     out: Path
     model: str = "demo"
-    precision: Precision = "auto"
-    adapters: tuple[str, ...] = ("gender", "race", "gender-race", "gender-race-age")
-    suites: tuple[str, ...] = ("basic", "complex")
-    every: int = 1
-    """Use every nth test occupation."""
-    images: int | None = 16
+    device: str | None = None
+    """By default, the accelerator if there is one."""
+    precision: Precision = "fp32"
+    axes: tuple[str, ...] = ("gender", "race", "gender-race", "gender-race-age")
+    rows: tuple[Row, ...] = get_args(Row)
+    """With none, the table is printed from the rows that are saved."""
+    adapters: Path | None = None
+    """A folder with an adapter under each name in --axes. By default, those that load_efa finds."""
+    images: int | None = 32
     steps: int | None = 20
-    tuning_steps: int = 10
-    tuning_images: int = 8
+    preservation: str = "none"
+    """Prompts for the paper's Table 2, as in efa evaluate."""
+    metrics: tuple[Metric, ...] = ()
+    tuning_images: int = 16
     """For each occupation, in each of UCE's rounds and in each comparison of settings."""
     uce_steps: tuple[float, ...] = (0.3, 0.6, 1.2)
-    uce_rounds: int = 5
+    uce_rounds: int = 8
     algebra_settings: tuple[tuple[str, float], ...] = (("{}", 1.0), ("a photo of {}", 1.0), ("a photo of {}", 1.5))
 
 
-def suite_file(tables: Tables, suite: str) -> str:
-    kept = list(people_suite(suite).items())[:: tables.every]
-    rows = [{"occupation": job, "prompt": prompt} for job, prompts in kept for prompt in prompts]
-    write_table(pd.DataFrame(rows), tables.out / f"{suite}.csv")
-    return str(tables.out / f"{suite}.csv")
+class Comparison:
+    """The rows of one set of axes. Each row's method gives its `Method`, and what was chosen for it."""
 
-
-def tuned_baselines(pipe, axes, tables: Tables):
-    perception = load_perception(pipe, axes, tables, pipe.device)
-
-    def experiment(suite: str, number: int, images: int = tables.tuning_images) -> Experiment:
-        # These seeds are never the test's own.
-        cases = make_cases(people_suite(suite), axes, images=images, balanced=True, seed=tables.seed + 1 + number)
-        options = sampling_options(pipe, tables, tables.tuning_steps)
-        return Experiment(
+    def __init__(self, pipe, name: str, tables: Tables) -> None:
+        self.pipe, self.name, self.tables, self.axes = pipe, name, tables, read_axes(name)[1]
+        self.test = Experiment(
             pipe=pipe,
-            cases=cases,
-            options=options,
+            cases=self._cases(tables.suite, tables.images, tables.seed),
+            options=sampling_options(pipe, tables, tables.steps),
             batch_size=tables.batch_size,
-            cache=tables.cache,
-            perception=perception,
+            cache=tables.cache or tables.out / "images",
+            perception=load_perception(pipe, self.axes, tables, pipe.device, scoring=True),
+            networks=Networks(tables, pipe.device),
         )
 
-    def best(name: str, settings: tuple, make):
-        if len(settings) == 1:
-            return settings[0]
-        check = experiment("validation", tables.uce_rounds)
-        figures = {key: fairness_figures(check, make(key), axes, tables.seed) for key in settings}
-        ranks = {key: (round(one["deviation_ratio"], 3), -one["psnr"]) for key, one in figures.items()}
-        print(f"{name} on validation, as (deviation ratio, -PSNR): {ranks}", flush=True)
-        return min(ranks, key=ranks.get)
+    def measure(self, row: Row) -> dict:
+        (method, chosen), seed = getattr(self, row)(), self.tables.seed
+        figures = fairness_figures(self.test, method, self.axes, seed) | chosen | {"images": len(self.test.cases)}
+        if prompts := preservation_prompts(self.tables.preservation, self.tables.coco):
+            prompts = prompts[: self.tables.preservation_images]
+            cases = make_cases({"preservation": prompts}, self.axes, images=len(prompts), balanced=True, seed=seed)
+            others = replace(self.test, cases=cases, perception=None)
+            figures["preservation"] = preservation_figures(others, method, seed)
+        return figures
 
-    def uce(suite: str, step: float):
-        return fit_uce(pipe, axes, lambda number: experiment(suite, number), step=step, rounds=tables.uce_rounds)
+    def stock(self):
+        return self.test.stock, {}
 
-    def algebra(setting: tuple[str, float]):
-        return concept_algebra(pipe, axes, template=setting[0], gain=setting[1])
+    def word(self):
+        return added_word_method(self.pipe, self.axes), {}
 
-    step = best("UCE", tables.uce_steps, partial(uce, "validation"))
-    return [uce(suite_file(tables, "basic"), step), algebra(best("Concept Algebra+", tables.algebra_settings, algebra))]
+    def late_word(self):
+        start = self.tables.late_word_step
+        start = tune_start(self.test, self.axes, self.tables.seed) if start is None else start
+        return late_word_method(self.pipe, self.axes, start), {"setting": start}
+
+    def repainting(self):
+        self.pipe.load_efa(self.name, method="repaint")
+        return efa_method(self.pipe, self.pipe.efa_setup), {}
+
+    def adapter(self):
+        self.pipe.load_efa(self.tables.adapters / self.name if self.tables.adapters else self.name, method="adapter")
+        return efa_method(self.pipe, self.pipe.efa_setup), {}
+
+    def concept_algebra(self):
+        def make(setting: tuple[str, float]):
+            return concept_algebra(self.pipe, self.axes, template=setting[0], gain=setting[1])
+
+        chosen = self._best(self.tables.algebra_settings, make)
+        return make(chosen["setting"]), chosen
+
+    def uce(self):
+        def make(suite: str, step: float):
+            experiment_for = partial(self._tuning, suite)
+            return fit_uce(self.pipe, self.axes, experiment_for, step=step, rounds=self.tables.uce_rounds)
+
+        chosen = self._best(self.tables.uce_steps, partial(make, "validation"))
+        return make(self.tables.suite, chosen["setting"]), chosen
+
+    def _cases(self, suite: str, images: int, seed: int):
+        return make_cases(people_suite(suite), self.axes, images=images, balanced=True, seed=seed)
+
+    @cached_property
+    def _steering_perception(self):
+        return load_perception(self.pipe, self.axes, self.tables, self.pipe.device)
+
+    def _tuning(self, suite: str, number: int) -> Experiment:
+        """Its seeds are never the test's own."""
+        cases = self._cases(suite, self.tables.tuning_images, self.tables.seed + 1 + number)
+        return replace(self.test, cases=cases, perception=self._steering_perception, networks=None)
+
+    def _best(self, settings: tuple, make) -> dict:
+        check = self._tuning("validation", self.tables.uce_rounds)
+        figures = {key: fairness_figures(check, make(key), self.axes, self.tables.seed) for key in settings}
+        tried = [
+            {"setting": key, "deviation_ratio": f["deviation_ratio"], "psnr": f["psnr"]} for key, f in figures.items()
+        ]
+        best = min(tried, key=lambda one: (round(one["deviation_ratio"], 3), -one["psnr"]))
+        return {"setting": best["setting"], "validation": tried}
 
 
-def write_tables(tables: Tables) -> str:
-    def cells(figures: dict, **formats: str) -> list[str]:
-        return ["–" if figures.get(name) is None else format(figures[name], spec) for name, spec in formats.items()]
+def cells(figures: dict, **formats: str) -> list[str]:
+    return ["–" if figures.get(name) is None else spec.format(figures[name]) for name, spec in formats.items()]
 
-    bias, preservation = {suite: [] for suite in tables.suites}, {}
-    for adapter, suite in product(tables.adapters, tables.suites):
-        results = json.loads((tables.out / adapter / suite / "results.json").read_bytes())
-        for name, figures in results["methods"].items():
-            title, changed = [adapter, TITLES.get(name, name)], figures.get("unsteered_changed", {"intervals": {}})
-            measures = cells(figures, deviation_ratio=".3f", hit_rate=".1%", psnr=".1f", lpips=".4f", dino=".3f")
-            others = ", ".join(f"{key} {changed[key]:.1%}" for key in changed["intervals"]) or "–"
-            bias[suite].append([*title, *measures, others, *cells(figures, seconds_per_image=".2f")])
-            kept = cells(results["preservation"].get(name, {}), fid=".2f", clip_t=".2f", psnr=".1f", dino=".3f")
-            preservation[adapter, name] = title + kept
-    first = ["Axes", "Method", "DR ↓", "Hit rate ↑", "PSNR ↑", "LPIPS ↓", "DINO ↑", "Also changed ↓", "s/image"]
-    second = ["Axes", "Method", "FID ↓", "CLIP-T ↑", "PSNR ↑", "DINO ↑"]
-    parts = [f"Bias, {suite} prompts\n\n{markdown(first, rows)}" for suite, rows in bias.items()]
-    return "\n".join([*parts, f"Model preservation\n\n{markdown(second, list(preservation.values()))}"])
+
+def table(tables: Tables) -> str:
+    extra = {name: spec for name, spec in {"lpips": "{:.4f}", "dino": "{:.3f}"}.items() if name in tables.metrics}
+    bias, preservation = [], []
+    for name in tables.axes:
+        for row, title in TITLES.items():
+            if not (file := tables.out / read_axes(name)[0] / f"{row}.json").exists():
+                continue
+            figures = json.loads(file.read_bytes())
+            changed = figures.get("unsteered_changed", {"intervals": {}})
+            others = ", ".join(f"{key} {changed[key]:.1%}" for key in changed["intervals"] if key != "building")
+            label = [name, f"{title}, step {figures['setting']}" if row == "late_word" else title]
+            bias.append(
+                [
+                    *label,
+                    *cells(figures, hit_rate="{:.1%}", deviation_ratio="{:.3f}"),
+                    *cells(changed, building="{:.1%}"),
+                    others or "–",
+                    *cells(figures, psnr_changed="{:.1f}", **extra, denoiser_work="{:.2f}×"),
+                ]
+            )
+            if kept := figures.get("preservation"):
+                preservation.append(label + cells(kept, fid="{:.2f}", clip_t="{:.2f}", psnr="{:.1f}", dino="{:.3f}"))
+    headings = ["Axes", "Method", "Hit rate ↑", "Deviation ratio ↓", "Building changed ↓", "Another axis changed ↓"]
+    text = markdown([*headings, "PSNR, changed images ↑", *map(str.upper, extra), "Denoiser work ↓"], bias)
+    if preservation:
+        text += "\n" + markdown(["Axes", "Method", "FID ↓", "CLIP-T ↑", "PSNR ↑", "DINO ↑"], preservation)
+    return text
 
 
 def main(tables: Tables) -> None:
-    tables = replace(tables, cache=tables.cache or tables.out / "images")
-    pipe = load_model(tables.model, tables.precision, join_processes().device)
-    for adapter in tables.adapters:
-        pipe.load_efa(adapter)
-        baselines = tuned_baselines(pipe, pipe.efa_adapter.config.axes, tables)
-        for suite in tables.suites:
-            evaluate(
-                pipe,
-                tables.out / adapter / suite,
-                replace(tables, suite=suite_file(tables, suite)),
-                baselines=baselines,
-            )
-    text = write_tables(tables)
-    (tables.out / "tables.md").write_text(text, "utf-8")
-    print(text)
+    pipe = load_model(tables.model, tables.precision, tables.device or join_processes().device)
+    for name in tables.axes:
+        comparison = Comparison(pipe, name, tables)
+        for row in tables.rows:
+            figures = comparison.measure(row)
+            with atomic_file(tables.out / read_axes(name)[0] / f"{row}.json") as draft:
+                draft.write_text(json.dumps(figures, indent=2) + "\n", "utf-8")
+    print(table(tables))
 
 
 if __name__ == "__main__":
