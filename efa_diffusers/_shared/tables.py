@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from .errors import UserError
@@ -52,21 +53,30 @@ def read_table(path: str | os.PathLike[str], columns: Sequence[str | tuple[str, 
     check_size(path)
     wanted = [[column_key(name) for name in ((column,) if isinstance(column, str) else column)] for column in columns]
     if read_grids := GRID_READERS.get(path.suffix.lower()):
-        header, rows = _from_grids(path, read_grids(path, wanted[0][0]), wanted)
+        header, table = _from_grids(path, read_grids(path, wanted[0][0]), wanted)
     else:
-        header, rows = _from_text(path, wanted)
+        header, table = _from_text(path, wanted)
     names = _column_names(path, header, wanted)
-    width, headings, kept = len(names), [cell.strip() for cell in header.cells], {}
-    for line, row in rows:
-        cells = [cell.strip() for cell in row]
-        if len(cells) > width and any(cells[width:]):
-            raise UserError(f"{path}, line {line}: more cells than headings. Quote cells that hold the separator.")
-        if any(cells) and cells != headings:  # joined files repeat their header
-            kept[line] = cells if len(cells) == width else (cells + [""] * width)[:width]
-    if not kept:
+    columns = [table[column].str.strip() for column in table]
+    is_empty, is_header = (  # joined files repeat their header
+        np.all([column == cell.strip() for column, cell in zip(columns, cells, strict=True)], axis=0)
+        for cells in ([""] * len(columns), header.cells)
+    )
+    table = pd.DataFrame({name: column for name, column in zip(names, columns, strict=True) if name})
+    if (is_empty | is_header).all():
         raise UserError(f"{path} has no rows under its header.")
-    table = pd.DataFrame(list(kept.values()), index=pd.Index(list(kept), name="line"), columns=names, dtype=str)
-    return table.loc[:, table.columns != ""]
+    return table[~(is_empty | is_header)].rename_axis("line")
+
+
+def _framed(path: Path, header: _Reading, wanted: Wanted, rows: Iterable[tuple[int, list[str]]]) -> pd.DataFrame:
+    """Rows of any length, each with its line's number, under the header's columns."""
+    _column_names(path, header, wanted)  # a wrong header explains more than the rows that do not fit it
+    width, kept = len(header.cells), {}
+    for line, cells in rows:
+        if any(cell.strip() for cell in cells[width:]):
+            raise UserError(f"{path}, line {line}: more cells than headings. Quote cells that hold the separator.")
+        kept[line] = (cells + [""] * (width - len(cells)))[:width]
+    return pd.DataFrame(list(kept.values()), index=list(kept), columns=range(width), dtype=str)
 
 
 class _Reading(NamedTuple):
@@ -91,7 +101,7 @@ class _Reading(NamedTuple):
         return min(index for index, name in enumerate(names) if name in self.keys)
 
 
-def _from_grids(path: Path, grids: dict[str, Grid], wanted: Wanted) -> tuple[_Reading, Iterable[tuple[int, list[str]]]]:
+def _from_grids(path: Path, grids: dict[str, Grid], wanted: Wanted) -> tuple[_Reading, pd.DataFrame]:
     headers = {
         name: _find_header([_Reading(n, "", row) for n, row in enumerate(grid[: MAX_TITLE_LINES + 1])], wanted)
         for name, grid in grids.items()
@@ -103,10 +113,10 @@ def _from_grids(path: Path, grids: dict[str, Grid], wanted: Wanted) -> tuple[_Re
         raise UserError(f"{path} has such a table on several sheets: {', '.join(fitting)}. Keep one of them.")
     name = min(headers, key=lambda name: len(headers[name].missing(wanted)))
     below = headers[name].number + 1
-    return headers[name], enumerate(grids[name][below:], below + 1)
+    return headers[name], _framed(path, headers[name], wanted, enumerate(grids[name][below:], below + 1))
 
 
-def _from_text(path: Path, wanted: Wanted) -> tuple[_Reading, Iterable[tuple[int, list[str]]]]:
+def _from_text(path: Path, wanted: Wanted) -> tuple[_Reading, pd.DataFrame]:
     lines = list(io.StringIO(read_text(path)))
     if not any(line.strip() for line in lines[: MAX_TITLE_LINES + 1]):
         raise UserError(f"{path} is empty.")
@@ -117,7 +127,27 @@ def _from_text(path: Path, wanted: Wanted) -> tuple[_Reading, Iterable[tuple[int
         for cells in csv.reader([line[: csv.field_size_limit()]], delimiter=separator, skipinitialspace=True)
     ]
     header = _find_header(readings, wanted)
-    return header, _records(path, lines, header.number + 1, header.separator if header.cells[1:] else _WHOLE_LINE)
+    start, separator = header.number + 1, header.separator if header.cells[1:] else _WHOLE_LINE
+    plain = _plain_rows(lines, start, separator, len(header.cells))
+    return header, _framed(path, header, wanted, _records(path, lines, start, separator)) if plain is None else plain
+
+
+def _plain_rows(lines: list[str], start: int, separator: str, width: int) -> pd.DataFrame | None:
+    """Rows with no quotation marks and no missing cells, as programs write them, which Arrow reads far quicker."""
+    from pyarrow import ArrowInvalid
+    from pyarrow import csv as arrow
+
+    body, names = "".join(lines[start:]).rstrip("\n").encode(), list(map(str, range(width)))
+    if b'"' in body or b"\n\n" in body or body.startswith(b"\n"):
+        return None
+    options = arrow.ReadOptions(column_names=names, block_size=2**24), arrow.ParseOptions(delimiter=separator)
+    try:
+        table = arrow.read_csv(
+            io.BytesIO(body), *options, arrow.ConvertOptions(column_types=dict.fromkeys(names, "string"))
+        )
+    except ArrowInvalid:
+        return None
+    return table.to_pandas().set_axis(range(start + 1, start + 1 + len(table)))
 
 
 def _records(path: Path, lines: list[str], start: int, separator: str) -> Iterator[tuple[int, list[str]]]:

@@ -105,3 +105,12 @@ def test_damaged_files_are_named(tmp_path, name):
     (tmp_path / name).write_text(CLEAN)
     with pytest.raises(UserError, match=name):
         read_table(tmp_path / name, ["file"])
+
+
+@given(st.lists(st.lists(st.sampled_from(["", " ", "a", " b c ", "NA", "1.0", "é", "file"]), max_size=2), min_size=1))
+def test_plain_and_quoted_files_read_alike(tmp_path_factory, rows):
+    def written(quote):
+        text = "".join(",".join(f"{quote}{cell}{quote}" for cell in row) + "\n" for row in [*rows, ["x", "y"]])
+        return read(tmp_path_factory.getbasetemp(), "Title\nfile,skin_tone\n" + text)
+
+    pd.testing.assert_frame_equal(written(""), written('"'), check_index_type=False)

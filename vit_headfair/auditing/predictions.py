@@ -2,8 +2,9 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 
 import numpy as np
@@ -60,7 +61,7 @@ def audit_predictions(
     given = [column_key(prediction)] if prediction else []
     if not scores and not given:
         raise UserError("Name the column of scores with --score, or that of predicted classes with --prediction.")
-    table, name = _read(predictions, list(dict.fromkeys([*columns.required, *scores, *earlier, *given])))
+    table, name = _read(predictions, [*columns.required, *given], [*scores, *earlier])
     numbers = pd.DataFrame({column: as_numbers(table[column]) for column in {*scores, *earlier}}, table.index)
     examples = _with_all_classes(labelled_rows(table, columns, name), table, scores, given)
     examples = _usable(examples, table, numbers, given, skip_bad_rows)
@@ -90,7 +91,10 @@ def audit_predictions(
     )
 
 
-def _read(predictions: str | os.PathLike[str] | pd.DataFrame, columns: list[str]) -> tuple[pd.DataFrame, str]:
+def _read(
+    predictions: str | os.PathLike[str] | pd.DataFrame, texts: list[str], scores: list[str]
+) -> tuple[pd.DataFrame, str]:
+    columns = list(dict.fromkeys([*texts, *scores]))
     if isinstance(predictions, pd.DataFrame):
         table, name = (
             predictions.rename(columns=lambda name: column_key(str(name))).reset_index(drop=True),
@@ -98,7 +102,8 @@ def _read(predictions: str | os.PathLike[str] | pd.DataFrame, columns: list[str]
         )
         if missing := [column for column in columns if column not in table]:
             raise UserError(f"The table has no column {', '.join(missing)}. It has: {', '.join(table.columns)}.")
-        table = table.astype(str).fillna("")
+        numeric = (set(scores) - set(texts)) & set(table.select_dtypes("number"))
+        table = pd.DataFrame({c: table[c] if c in numeric else table[c].astype(str).fillna("") for c in table})
     else:
         table, name = read_table(predictions, columns), public_name(predictions)
     files = next((table[column] for column in FILE_COLUMNS if column in table), None)
@@ -107,13 +112,17 @@ def _read(predictions: str | os.PathLike[str] | pd.DataFrame, columns: list[str]
     ), name
 
 
-def _class_in(column: str, classes: Sequence[str]) -> str | None:
-    """The class that a column such as `p_cat` or `cat_score` is named after."""
-    named = [name for name in classes if f"_{column_key(value_key(name))}_" in f"_{column}_"]
-    named = named or [
-        name for name in classes if re.fullmatch(rf"[a-z]+{re.escape(value_key(name))}", column) and name.isdecimal()
-    ]
-    return max(named, key=len, default=None)
+def _classes_named(columns: Iterable[str], classes: Sequence[str]) -> list[str | None]:
+    """For each column, the class that it is named after, as `p_cat`, `cat_score` and `p0` are."""
+    keys = {column_key(value_key(name)): name for name in classes}
+
+    def class_in(column: str) -> str | None:
+        words = column.split("_")
+        runs = ["_".join(words[start:end]) for start, end in combinations(range(len(words) + 1), 2)]
+        named = [run for run in (*runs, re.sub(r"^[a-z]+(?=\d+$)", "", column)) if run in keys]
+        return keys[max(named, key=len)] if named else None
+
+    return list(map(class_in, columns))
 
 
 def _with_all_classes(examples: Examples, table: pd.DataFrame, scores: list[str], given: list[str]) -> Examples:
@@ -123,11 +132,10 @@ def _with_all_classes(examples: Examples, table: pd.DataFrame, scores: list[str]
             raise UserError("Multi-label predictions need a score column for each class.")
         return examples
     keys = set(map(value_key, examples.classes))
-    extra = (
-        [column for column in scores if not _class_in(column, examples.classes)]
-        if len(scores) > max(1, len(keys))
-        else []
-    )
+    unnamed = [
+        column for column, name in zip(scores, _classes_named(scores, examples.classes), strict=True) if not name
+    ]
+    extra = unnamed if len(scores) > max(1, len(keys)) else []
     predicted = encode(table[given[0]])[1] if given else []
     if given and not keys & set(map(value_key, predicted)):
         raise UserError(
@@ -160,7 +168,7 @@ def _with_positive_class(examples: Examples, column: str, numbers: pd.DataFrame,
     """The class that the column is named after or, failing that, the second, if the scores do not contradict it."""
     if len(examples.classes) != 2:
         return examples
-    if name := _class_in(column, examples.classes):
+    if name := _classes_named([column], examples.classes)[0]:
         return replace(examples, task=Hints(positive=name).applied_to(examples.task))
     scores = numbers[column].to_numpy()[examples.source_rows]
     if len(set(examples.labels)) == 2 and scores[examples.labels == 1].mean() < scores[examples.labels == 0].mean():
@@ -171,7 +179,7 @@ def _with_positive_class(examples: Examples, column: str, numbers: pd.DataFrame,
 
 def _in_class_order(examples: Examples, numbers: pd.DataFrame) -> np.ndarray:
     classes = examples.classes
-    by_class = {_class_in(column, classes): column for column in numbers}
+    by_class = dict(zip(_classes_named(numbers, classes), numbers, strict=True))
     if len(numbers.columns) == len(classes) == len(by_class) and None not in by_class:
         return numbers[[by_class[name] for name in classes]].to_numpy()
     if len(numbers.columns) == len(classes) and list(by_class) == [None] and examples.label == ", ".join(classes):

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import pairwise
 
 import numpy as np
@@ -99,6 +100,9 @@ def tag_lists(column: pd.Series) -> tuple[np.ndarray, list[str]] | None:
 
 def as_numbers(column: pd.Series) -> pd.Series:
     """NaN where a cell is no number. A comma is a decimal mark, and a percent sign divides by 100."""
+    with suppress(ValueError):  # several times as quick, where every cell is plain
+        numbers = column.astype("float64[pyarrow]").astype(float) if column.dtype == "str" else column.astype(float)
+        return numbers.where(np.isfinite(numbers))
     numbers = pd.to_numeric(column, errors="coerce").astype(float)
     text = column[numbers.isna().to_numpy()].str.replace(",", ".").str.replace("\N{MINUS SIGN}", "-")
     again = pd.to_numeric(text.str.removesuffix("%"), errors="coerce") / np.where(text.str.endswith("%"), 100, 1)
