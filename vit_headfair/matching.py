@@ -62,6 +62,8 @@ def match(model: Any, examples: Examples, hints: Hints) -> Match:
     if answers and (own.is_multi_label or (asks_one_class and model.num_classes > 2 and not _is_imagenet(model))):
         tags = np.array(answers, np.int8)[examples.labels, None]
         examples = replace(examples, tags=tags, task=Task([examples.label], "multi-label"))
+    if examples.tags is not None and metadata_of(model).kind == "single-label":
+        raise UserError("The model gives each image one class. Give --label one column that holds the class's name.")
     if own.is_multi_label and examples.tags is None:
         raise UserError("The model is multi-label. Give --label a yes-or-no column for each class, or one of lists.")
     named = _given(model, hints.classes, aliases) if hints.classes else aliases
@@ -69,7 +71,9 @@ def match(model: Any, examples: Examples, hints: Hints) -> Match:
     if not hints.classes and answers and None in places and (theirs := yes_or_no(label_names(model) or ["?"])):
         places = [theirs.index(answer) if answer in theirs else None for answer in answers]
     if None not in places:
-        return Match(_numbered(model, examples, places, hints), by_name=not hints.classes)
+        is_assumed = examples.tags is not None and not own.is_multi_label
+        notice = "The model is taken to be multi-label, with a sigmoid for each class." if is_assumed else None
+        return Match(_numbered(model, examples, places, hints), not hints.classes, notice)
     if not hints.classes and (guess := _by_position(model, examples, hints)):
         return guess
     unknown = [name for name, place in zip(examples.classes, places, strict=True) if place is None]

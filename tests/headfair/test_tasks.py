@@ -22,6 +22,7 @@ from tests.headfair.world import (
     write_table,
 )
 from vit_headfair.model.last_layer import set_classifier
+from vit_headfair.model.metadata import amend
 from vit_headfair.training import gated
 
 
@@ -111,6 +112,14 @@ def test_multi_label_from_columns_or_lists(tmp_path):
     ]
     one = vit_headfair.read_data(table, label="striped", group="hue", skip_bad_rows=True)
     assert vit_headfair.audit(model, one, heads=False).results["classes"] == ["striped"]
+
+
+def test_a_softmax_is_not_read_as_sigmoids(tmp_path):
+    data = vit_headfair.read_data(write_table(tmp_path, tagged()), label=["lit", "striped"], group="hue")
+    model = named(classes=["lit", "striped"])
+    amend(model, kind="single-label")
+    with pytest.raises(UserError, match="each image one class"):
+        vit_headfair.audit(model, data)
 
 
 def test_fixing_one_label_leaves_the_others_logits(tmp_path):

@@ -22,6 +22,7 @@ from .weight_names import to_timm_names
 SUBSET_TYPE = "headfair_subset"
 """Stands for the model's type in a config that stock transformers would load as the unfixed model."""
 _VITS = ("vit", "deit", "dinov2", "dinov2_with_registers")
+_KINDS = {"multi_label_classification": "multi-label", "single_label_classification": "single-label"}
 _ACTIVATIONS = {"gelu_new": "gelu_tanh", "gelu_pytorch_tanh": "gelu_tanh"}
 
 
@@ -123,8 +124,8 @@ def from_transformers(
         model.num_classes = 0
         if not isinstance(model, TransformersClassifier):
             model.reset_classifier(0)
-    is_multi_label = inner.config.problem_type == "multi_label_classification" and model.num_classes > 1
-    amend(model, image_processor=own, kind="multi-label" if is_multi_label else None)
+    kind = _KINDS.get(inner.config.problem_type) if model.num_classes > 1 else None
+    amend(model, image_processor=own, kind=kind)
     return model
 
 

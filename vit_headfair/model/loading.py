@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import timm
+import torch
 from timm.models._input import get_model_input_config
 from torch import nn
 
@@ -91,4 +92,9 @@ def _resized(model: Any, img_size: int | None) -> Any:
     elif get_model_input_config(model)["fixed_input_size"]:
         raise UserError(f"This model takes only images of {size[0]} × {size[1]} pixels.")
     model.pretrained_cfg["input_size"] = (channels, img_size, img_size)
+    try:
+        with torch.no_grad():
+            model(torch.zeros(1, channels, img_size, img_size))
+    except (RuntimeError, ValueError, AssertionError) as error:
+        raise UserError(f"This model does not take images of {img_size} pixels. Its own are {size[0]}.") from error
     return model
