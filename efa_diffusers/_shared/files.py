@@ -1,13 +1,10 @@
 """Writes that are either whole or absent, whenever the process dies."""
 
-import os
 import shutil
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-
-from .errors import UserError
 
 
 def _draft_of(path: Path) -> Path:
@@ -43,8 +40,3 @@ def atomic_files(folder: Path) -> Iterator[Path]:
             draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
-
-
-def refuse_to_replace(path: str | os.PathLike[str], *, overwrite: bool) -> None:
-    if Path(path).exists() and not overwrite:
-        raise UserError(f"{path} already exists. Choose another place, or pass --overwrite (overwrite=True in Python).")

@@ -82,7 +82,7 @@ def test_a_speedup_that_costs_too_much_fails_and_keeps_both_models(home, tmp_pat
 def test_a_bad_setting_is_refused(capsys):
     with pytest.raises(SystemExit) as stop:
         headfair("train", *on("labels.csv"), "--out", "unused", "--steps", 0)
-    assert "steps must be from 1" in f"{stop.value} {capsys.readouterr().err}"
+    assert "steps cannot be 0" in f"{stop.value} {capsys.readouterr().err}"
 
 
 def test_the_demo_leaves_its_pictures(tmp_path, monkeypatch):
