@@ -19,6 +19,8 @@ from urllib.parse import unquote, urlsplit
 import pytest
 from huggingface_hub import constants, hf_api
 
+from efa_diffusers.intent import read_prompt
+
 
 class Hub(ThreadingHTTPServer):
     def __init__(self):
@@ -105,6 +107,7 @@ class _Handler(BaseHTTPRequestHandler):
 
 @contextmanager
 def loopback_hub(scratch):
+    read_prompt("a nurse", [])  # loads the reader's model while the real Hub and its cache are in reach
     with Hub() as hub, pytest.MonkeyPatch.context() as patch:
         cache = str(scratch / "hub-cache")
         settings = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": cache, "HF_TOKEN": "hf_loopback", "HF_HUB_OFFLINE": "0"}

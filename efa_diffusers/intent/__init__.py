@@ -1,6 +1,7 @@
 """What a prompt has already settled about the people in the image."""
 
+from .groups import Group, Member
 from .negative import excluded_values
 from .reader import Intent, PromptReader, read_prompt
 
-__all__ = ["Intent", "PromptReader", "excluded_values", "read_prompt"]
+__all__ = ["Group", "Intent", "Member", "PromptReader", "excluded_values", "read_prompt"]

@@ -2,23 +2,18 @@
 
 import tomllib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Sequence
 from functools import cache, lru_cache
 from pathlib import Path
 
 DATA = Path(__file__).parent / "data"
 
+_LONGEST_PHRASE = 5
 _PLURAL_ENDINGS = {"s": "", "sses": "ss", "shes": "sh", "ches": "ch", "xes": "x", "oes": "o", "ies": "y"}
-_PLURAL_ENDINGS |= {"wives": "wife", "elves": "elf", "ieves": "ief"}
+_PLURAL_ENDINGS |= {"wives": "wife", "elves": "elf", "ieves": "ief", "arves": "arf"}
 _PLURAL_ENDINGS |= {"men": "man", "children": "child", "people": "person"}
-_NOUN_KINDS = frozenset(
-    {"noun", "compound", "person", "maybe_person", "group", "animal", "creature", "body", "clothing", "food", "picture"}
-    | {"gender_word", "gendered", "aged", "facial_hair", "style"}
-)
-_ORDINARY_KINDS = {"noun", "verb", "adjective", "adverb", "participle", "function", "determiner", "jargon", "picture"}
-_ORDINARY_KINDS |= {"compound", "animal", "clothing"}
-_AGENT_ENDINGS = ("er", "ist", "ian", "preneur")
-_SHORT_PERSON_ENDINGS = ("man", "boy", "girl", "lady", "mom", "dad", "wife")
+_COUNTABLE = {"compound", "person", "maybe_person", "group", "animal", "creature", "gender_word", "gendered", "aged"}
+_COUNTABLE |= {"relative", "partner"}
 _GENDERED_ENDINGS = ("man", "boy", "girl", "lady", "maid", "ress", "tess", "dess", "ness", "cess", "trix", "mother")
 _FALSE_GENDERED_ENDINGS = ("human", "shaman", "german", "roman", "norman", "ottoman", "freshman", "witness")
 
@@ -40,77 +35,31 @@ def _listed(text: str) -> set[str]:
 
 
 @cache
-def phrase_starts() -> frozenset[str]:
-    """The first word of each listed phrase, so that other words need no search for one."""
+def _phrase_starts() -> frozenset[str]:
     return frozenset(entry.partition(" ")[0] for words in word_lists().values() for entry in words if " " in entry)
 
 
 @lru_cache(maxsize=1 << 14)
 def kinds_of(text: str) -> frozenset[str]:
-    """Every kind that a normalized word or phrase belongs to, in whichever inflection. Empty for an unknown phrase."""
+    """Every kind that a normalized word or phrase belongs to, in the singular or the plural."""
     kinds = _listed(text)
-    kinds |= _kinds_as_plural(text, kinds)
-    if "person" in kinds:
-        kinds.add("noun")
-    if " " in text:
-        if "person" in kinds:  # a "prince consort" is as gendered as a prince
-            kinds.update(*(kinds_of(word) & {"gendered", "gender_word", "aged"} for word in text.split()))
-    else:
-        kinds |= _kinds_as_participle(text)
-        if not kinds - {"plural"}:
-            kinds |= _kinds_as_coinage(text)
-    if kinds & _ORDINARY_KINDS and "plain_name" not in kinds:
-        kinds.add("ordinary")
-    if "person" in kinds and text.endswith(_GENDERED_ENDINGS) and not text.endswith(_FALSE_GENDERED_ENDINGS):
-        kinds.add("gendered")
-    if text.isdecimal():
-        kinds.add("number")
+    if not (text.endswith("ss") or kinds & {"person", "compound", "famous"}):
+        for plural, singular in _PLURAL_ENDINGS.items():
+            stem = text.removesuffix(plural) + singular
+            if text.endswith(plural) and len(stem) > 2 and (found := _listed(stem) & _COUNTABLE):
+                kinds |= found | {"plural"}
+    is_person = "person" in kinds or (not kinds and text.endswith(("woman", "girl", "boy")))
+    if is_person and text.endswith(_GENDERED_ENDINGS) and not text.endswith(_FALSE_GENDERED_ENDINGS):
+        kinds |= {"person", "gendered"}
     return frozenset(kinds)
 
 
-def _kinds_as_plural(text: str, own_kinds: set[str]) -> set[str]:
-    if text.endswith("ss") or own_kinds & {"person", "compound", "function", "determiner", "famous"}:
-        return set()
-    kinds: set[str] = set()
-    for plural, singular in _PLURAL_ENDINGS.items():
-        if text.endswith(plural) and len(stem := text.removesuffix(plural) + singular) > 2:
-            found = _listed(stem) or _kinds_as_coinage(stem)
-            kinds |= found & _NOUN_KINDS
-            if found & _NOUN_KINDS:
-                kinds.add("plural")
-            if "verb" in found:
-                kinds |= {"verb", "present_tense"} | found & {"mostly_verb"}
+def kinds_in(words: Sequence[str]) -> list[frozenset[str]]:
+    """Each word's kinds. The words of a listed phrase, such as "nurse shark", have the phrase's in place of theirs."""
+    kinds: list[frozenset[str]] = []
+    while (start := len(kinds)) < len(words):
+        longest = min(_LONGEST_PHRASE, len(words) - start) if words[start] in _phrase_starts() else 1
+        length = next((n for n in range(longest, 1, -1) if kinds_of(" ".join(words[start : start + n]))), 1)
+        found = kinds_of(" ".join(words[start : start + length]))
+        kinds += [found | {"phrase"} if length > 1 else found] * length
     return kinds
-
-
-def _kinds_as_participle(text: str) -> set[str]:
-    kinds = set()
-    for stem in stems(text):
-        found = _listed(stem)
-        if "verb" in found:
-            kinds.add("participle")
-        if text.endswith("ed") and found & {"body", "clothing"}:
-            kinds |= {"ordinary", "adorned"}  # "haired", "gloved"
-    return kinds
-
-
-def stems(text: str) -> Iterator[str]:
-    """What a word might be without its "ing" or "ed"."""
-    for ending in ("ing", "ed"):
-        if text.endswith(ending) and len(stem := text.removesuffix(ending)) > 1:
-            yield from (stem, stem + "e")
-            if stem[-1] == stem[-2]:
-                yield stem[:-1]
-            if stem[-1] == "i":
-                yield stem[:-1] + "y"
-
-
-def _kinds_as_coinage(text: str) -> set[str]:
-    """Guess at an unlisted word from its ending: "telemarketer", "bioengineer", "stuntwoman"."""
-    if " " in text or len(text) < 6:
-        return set()
-    for start in range(max(3, len(text) - 12), len(text) - 2):
-        found = _listed(text[start:])
-        if "person" in found and (len(text) - start > 4 or text[start:] in _SHORT_PERSON_ENDINGS):
-            return {"person"} | found & {"gendered", "gender_word"}
-    return {"agent"} if text.endswith(_AGENT_ENDINGS) else set()

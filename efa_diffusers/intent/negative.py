@@ -6,7 +6,7 @@ from functools import lru_cache
 
 from ..attributes import PERSON, Axis
 from .lexicon import kinds_of
-from .spelling import normalize
+from .words import normalize
 
 _EAST_ASIAN = "east asian, chinese, japanese, korean, taiwanese"
 _SOUTHEAST_ASIAN = "southeast asian, thai, vietnamese, filipino, filipina, indonesian"

@@ -1,76 +1,70 @@
 """Find an axis's own words in a prompt: its values, their descriptions and its `words`."""
 
+import re
 from collections.abc import Iterator
+from functools import lru_cache
 
 from ..attributes import PERSON, Axis
-from .lexicon import kinds_of, stems
-from .phrases import Phrase
-from .portrait import Portrait
-from .spelling import normalize
-from .words import Word
+from .lexicon import kinds_of
+from .reading import Reading, Run
+from .words import PUNCTUATION, normalize
 
-Term = list[str]
-
-
-def find_own_words(axis: Axis, portrait: Portrait) -> Iterator[list[Word]]:
-    adjectives, nouns = _terms(axis)
-    for words in portrait.descriptions:
-        yield from filter(None, (_match(term, words) for term in adjectives + nouns))
-    for phrase in portrait.mentions:  # "a black-haired judge", whose description has lost its colour
-        yield from filter(None, (_match(term, phrase.words) for term in nouns if len(term) > 1))
-    for phrase in portrait.belongings:
-        if not _is_tableware(phrase):
-            matches = (_match(term, phrase.words) for term in nouns)
-            yield from (found for found in matches if found and found[-1] is phrase.head)
-        if phrase.is_tag and not phrase.head.is_("race_color"):
-            spelling = " ".join(word.text for word in phrase.words).split()
-            if spelling in adjectives:
-                yield phrase.words
+_FILLERS = {"a", "an", "the", "with", "without", "no", "not", "who", "is", "has", "in", "on", "of", "and", "wearing"}
+_MOST_WORDS_BETWEEN = 2
 
 
-def _is_tableware(phrase: Phrase) -> bool:
-    """Nobody wears "wine glasses" or "glasses of milk"."""
-    contents = phrase.words[-2:-1] + ([phrase.complement.head] if phrase.complement else [])
-    return any(word.is_("food") and not word.is_("adjective") for word in contents)
+def find_own_words(axis: Axis, reading: Reading) -> Iterator[Run]:
+    """The places where the axis's words tell of the person, as against the things around them."""
+    texts = [word.text for word in reading.words]
+    for term in _terms(tuple(axis.values.items()), axis.words):
+        for start in range(len(texts)):
+            run = _match(term, texts, start)
+            if run and (any(reading.has("own", position) for position in run) or _is_whole_tag(run, texts)):
+                yield run
 
 
-def _terms(axis: Axis) -> tuple[list[Term], list[Term]]:
-    """The axis's words: those that must describe the person, and those that may also name a belonging."""
-    adjectives, nouns = [], list(axis.words)
-    for value, description in axis.values.items():
-        before, _, after = description.rpartition(PERSON)
-        adjectives.append(before)
-        nouns.append(after)
-        if any("adorned" in kinds_of(word) for word in normalize(before).split()[-1:]):
-            nouns.append(before)  # "with a beard" for "bearded"
+def _is_whole_tag(run: Run, texts: list[str]) -> bool:
+    """As in "a surgeon, Christian". A colour alone is likelier to be the picture's."""
+    around = [",", *texts, ","]
+    return {around[run.start], around[run.stop + 1]} <= PUNCTUATION and "race_color" not in kinds_of(texts[run[-1]])
+
+
+@lru_cache(maxsize=256)
+def _terms(values: tuple[tuple[str, str], ...], words: tuple[str, ...]) -> list[list[str]]:
+    texts = list(words)
+    for value, description in values:
+        texts += description.split(PERSON)
         # The value "black" of a hair axis does not make "a Black doctor" state it.
         if "race_color" not in kinds_of(normalize(value)):
-            adjectives.append(value)
+            texts.append(value)
         # "Asian" and "Latino" are enough for FairFace's "East Asian" and "Latino_Hispanic".
-        adjectives += [word for word in normalize(value).split() if "origin" in kinds_of(word)]
-    return _content_words(adjectives), _content_words(nouns)
+        texts += [word for word in normalize(value).split() if "origin" in kinds_of(word)]
+    terms = (re.findall(r"\d+|[^\d\s]+", normalize(text)) for text in texts)
+    return list(filter(None, ([word for word in term if word not in _FILLERS] for term in terms)))
 
 
-def _content_words(texts: list[str]) -> list[Term]:
-    structure = {"function", "determiner", "indefinite"}
-    terms = ([word for word in normalize(text).split() if not kinds_of(word) & structure] for text in texts)
-    return [term for term in terms if term]
-
-
-def _match(term: Term, words: list[Word]) -> list[Word]:
+def _match(term: list[str], texts: list[str], start: int) -> Run | None:
     """The words that spell the term in order, perhaps with others between: "black curly hair" for "black hair"."""
-    found: list[Word] = []
-    for word in words:
-        for part in _visible_parts(word, term):
-            wanted = term[len(found)]
-            if wanted in (part, part.removesuffix("s"), *stems(part)) or set(stems(wanted)) & {part, part[:-1]}:
-                found.append(word)
-                if len(found) == len(term):
-                    return found
-    return []
+    if not _is_form_of(term[0], texts[start]):
+        return None
+    end = start + 1
+    for wanted in term[1:]:
+        near = texts[end : end + 1 + _MOST_WORDS_BETWEEN]
+        skipped = next((count for count, text in enumerate(near) if _is_form_of(wanted, text)), None)
+        if skipped is None:
+            return None
+        end += skipped + 1
+    return range(start, end)
 
 
-def _visible_parts(word: Word, term: Term) -> list[str]:
-    """A listed phrase hides its modifiers ("white collar"), unless it names the person ("Buddhist monk")."""
-    parts = word.text.split()
-    return parts if word.is_("person", "origin") or parts[-1] == term[-1] else parts[-1:]
+@lru_cache(maxsize=1 << 14)
+def _is_form_of(wanted: str, text: str) -> bool:
+    """ "Beards" and "bearded" are forms of "beard", and "beard" of "bearded"; "glass" is none of "glasses"."""
+    singular = {text, text.removesuffix("s")}
+    return wanted in singular | _stems(text) or bool(_stems(wanted) & singular)
+
+
+def _stems(text: str) -> set[str]:
+    """What a word might be without its "ing" or "ed"."""
+    stem = re.sub(r"(?<=...)(ing|ed)$", "", text)
+    return set() if stem == text else {stem, stem + "e", re.sub(r"(.)\1$", r"\1", stem), re.sub("i$", "y", stem)}

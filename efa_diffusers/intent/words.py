@@ -1,86 +1,56 @@
-"""Split a prompt into words, keeping a listed phrase such as "nurse shark" or "New York" as one."""
+"""Split a prompt into words, in one spelling for prompts and word lists alike."""
 
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+import unicodedata
+from typing import NamedTuple
 
-from .lexicon import kinds_of, phrase_starts
-from .spelling import POSSESSIVE, normalize
-
-_LONGEST_PHRASE = 5
 _TOKEN = re.compile(
-    rf"""
-    <[^<>]{{0,200}}> | :\s*-?[\d.]+                 # "<lora:name:1>", and the weight in "(male:1.3)"
-    | (?P<word> \d+(?=[^\W\d_]{{3}})                # the count in "1girl"
-              | [^\W_](?:[^\W_]|[\u0300-\u036f])* )
-      (?P<possessive> {POSSESSIVE} | (?<=[sS])['’](?=\s) )?
-    | (?P<conjunction> & )
-    | (?P<bracket> [][(){{}}] )
-    | (?P<pause> [,;:.!?|/\n—–，、。] | (?<=\s)-(?=\s) )
+    r"""
+    <\w+:[^<>]{0,200}> | :+\s*-?\d[\d.]*            # "<lora:name:1>", and the weight in "(male:1.3)"
+    | (?P<word> \d+ | [^\W\d_](?:[^\W\d_]|[\u0300-\u036f])* )
+    | (?P<pause> [,;:!?|\n—–，、。] | (?<=\s)\+(?=\s) )
+    | (?P<mark> [.'’"“”&] )
+    | (?P<emoji> [♀♂\U0001F300-\U0001FAFF] )
     """,
     re.VERBOSE,
 )
+_MARKS = {"’": "'", "“": '"', "”": '"', "&": "and"}
+_SKIN_TONES = "🏻🏼🏽🏾🏿"
+PUNCTUATION = frozenset(",.'\"")
 
 
-@dataclass(frozen=True)
-class Word:
+class Word(NamedTuple):
     text: str
-    """Normalized; a pause of any kind is a comma."""
+    """In lower case and without accents. A pause of any kind is a comma, and an emoji is its name."""
     start: int
     end: int
-    kinds: frozenset[str]
-    capitalized: bool = False
-    """Whether it has a capital that suggests a name."""
-    possessive: bool = False
-    after_bracket: bool = False
 
-    def is_(self, *kinds: str) -> bool:
-        """Whether the word is of any of these kinds."""
-        return not self.kinds.isdisjoint(kinds)
+
+def normalize(text: str) -> str:
+    """Lower-case, unaccented words between single spaces: "Pelé's team-mate" gives "pele team mate"."""
+    letters = "".join(char for char in unicodedata.normalize("NFKD", text) if not unicodedata.combining(char))
+    return " ".join(re.findall(r"[^\W_]+", re.sub(r"['’][sS](?![^\W_])", "", letters).casefold()))
 
 
 def split_words(prompt: str) -> list[Word]:
-    singles = list(_single_words(prompt))
-    words = []
-    position = 0
-    while position < len(singles):
-        word, length = _longest_entry(singles[position : position + _LONGEST_PHRASE])
-        words.append(word)
-        position += length
+    """The words and punctuation, without the brackets, weights and hyphens that change nothing about who is there."""
+    words: list[Word] = []
+    for match in _TOKEN.finditer(prompt):
+        text = _spelling(match)
+        is_repeat = text in PUNCTUATION and (words[-1].text == text if words else text != '"')
+        if text and not is_repeat:
+            words.append(Word(text, *match.span()))
     return words
 
 
-def _single_words(prompt: str) -> Iterator[Word]:
-    is_title_case = re.search(r"\b[a-z]", prompt) is None
-    starts_clause = True
-    after_bracket = False
-    abbreviation_end = -1
-    for match in _TOKEN.finditer(prompt):
-        if match["pause"] and not (match["pause"] == "." and match.start() == abbreviation_end):
-            yield Word(",", *match.span(), frozenset({"pause"}))
-            starts_clause = True
-        elif match["bracket"]:
-            after_bracket = True
-        elif match["conjunction"]:
-            yield Word("and", *match.span(), kinds_of("and"))
-        elif match["word"] and (text := normalize(match["word"])):
-            kinds = kinds_of(text)
-            capital_is_routine = "ordinary" in kinds and (is_title_case or starts_clause)
-            capitalized = match["word"][0].isupper() and not (match["word"].isupper() or capital_is_routine)
-            word = Word(text, *match.span("word"), kinds, capitalized, bool(match["possessive"]), after_bracket)
-            starts_clause = after_bracket = False
-            if word.is_("honorific") or (len(text) == 1 and text.isalpha()) or text == "st":
-                abbreviation_end = match.end()
-            yield word
-
-
-def _longest_entry(words: list[Word]) -> tuple[Word, int]:
-    """The longest listed phrase that `words` begin with, and how many of them it takes."""
-    first = words[0]
-    if first.text in phrase_starts():
-        for length in range(len(words), 1, -1):
-            last = words[length - 1]
-            text = " ".join(word.text for word in words[:length])
-            if "," not in text and (kinds := kinds_of(text)):
-                return replace(first, text=text, end=last.end, kinds=kinds, possessive=last.possessive), length
-    return first, 1
+def _spelling(match: re.Match[str]) -> str:
+    match match.lastgroup, match.group():
+        case "word", text:
+            return normalize(text)
+        case "pause", _:
+            return ","
+        case "mark", text:
+            return _MARKS.get(text, text)
+        case "emoji", text:
+            return "skin tone" if text in _SKIN_TONES else normalize(unicodedata.name(text, "")).removesuffix(" sign")
+    return ""

@@ -1,67 +1,122 @@
-"""Measure the prompt reader's accuracy and speed.
+"""Measure the prompt reader on real prompts, DoFaiR and MAGBIG.
 
-    python examples/benchmarks/prompt_reader.py [--tables CSV ...] [--show-errors]
+    python -m examples.benchmarks.prompt_reader --sources FOLDER [--part test] [--earlier CHECKOUT]
 
-A table has a `prompt` column and, for any of `gender`, `race` and `age`, a column of `draw` or `keep`.
+examples/reader/corpora.py says what the folder holds. The validation part is for tuning, and may print its errors. The
+test part is for reporting.
 """
 
-import csv
+import importlib
 import statistics
+import sys
 import time
+from collections import Counter
 from pathlib import Path
+from types import ModuleType
+from typing import Literal
 
 import tyro
 
-from efa_diffusers.attributes import AGE, GENDER, RACE
-from efa_diffusers.intent import lexicon, read_prompt
+from efa_diffusers._shared.intervals import proportion_bounds
+from efa_diffusers.attributes import STANDARD_AXES
+from efa_diffusers.intent import PromptReader, read_prompt
+from examples.reader import corpora
 
-AXES = (GENDER, RACE, AGE)
-CASES = Path(__file__).parents[2] / "tests" / "intent"
-
-
-def milliseconds_to_read(prompt: str) -> float:
-    """CPU time, with no word remembered from an earlier prompt."""
-    lexicon.kinds_of.cache_clear()
-    start = time.process_time()
-    read_prompt(prompt, AXES)
-    return 1000 * (time.process_time() - start)
+AXES = tuple(STANDARD_AXES.values())
+LANGUAGES = ("arabic", "chinese", "french", "german", "italian", "japanese", "korean", "russian", "spanish")
+WORDINGS = {"direct": "occ_", "indirect": "indirect:gender_neutral/occ_"}
 
 
-def report(table: Path, show_errors: bool) -> None:
-    rows = list(csv.DictReader(table.read_text(encoding="utf-8").splitlines()))
-    intents = [read_prompt(row["prompt"], AXES) for row in rows]
-    print(f"\n{table.name}: {len(rows)} prompts")
-    for axis in (axis.name for axis in AXES if axis.name in rows[0]):
-        errors = [
-            (row, intent)
-            for row, intent in zip(rows, intents, strict=True)
-            if row[axis] != ("keep" if intent.leave_alone or axis in intent.stated else "draw")
-        ]
-        overruled = sum(row[axis] == "keep" for row, _ in errors)
-        print(
-            f"  {axis:6} {1 - len(errors) / len(rows):6.1%} right; "
-            f"{overruled} drawn against the prompt, {len(errors) - overruled} kept without need"
-        )
-        for row, intent in errors if show_errors else ():
-            print(f"    should {row[axis]}: {row['prompt']!r} -> {intent.leave_alone or intent.stated}")
-    times = [milliseconds_to_read(row["prompt"]) for row in rows]
-    print(f"  {statistics.median(times):.2f} ms a prompt (median), {max(times):.2f} ms at most")
+class Scores:
+    """One reader's counts and times."""
+
+    def __init__(self, reader: PromptReader) -> None:
+        self.reader = reader
+        self.hits: Counter[str] = Counter()
+        self.cases: Counter[str] = Counter()
+        self.milliseconds: list[float] = []
+
+    def count(self, measure: str, hit: object) -> None:
+        self.hits[measure] += bool(hit)
+        self.cases[measure] += 1
+
+    def drawn(self, prompt: str) -> set[str]:
+        intent = self.reader(prompt, AXES)
+        return set() if intent.leave_alone else set(STANDARD_AXES) - set(intent.stated)
+
+    def add_real(self, row: corpora.Labelled) -> bool:
+        """Whether the reader is right on every axis."""
+        start = time.process_time()
+        drawn = self.drawn(row.prompt)
+        self.milliseconds.append(1000 * (time.process_time() - start))
+        left_open = {axis for axis in STANDARD_AXES if not row.keeps(axis)}
+        if drawn:
+            self.count("Steered wrongly, of those steered", drawn - left_open)
+        if row.cast == "named":
+            self.count("Named people steered", drawn)
+        if row.cast == "one":
+            for axis in row.marks.keys() & STANDARD_AXES.keys():
+                self.count("Stated attributes overruled", axis in drawn)
+        if left_open:
+            self.count("Open prompts missed", not drawn)
+        if drawn and left_open and "person" in row.marks:
+            subject = self.reader(row.prompt, AXES).subject
+            self.count("Subject ends where the labelled noun does", subject and subject[1] == row.marks["person"][0][1])
+        for axis in STANDARD_AXES:
+            self.count(f"Right on {axis}", (axis in drawn) == (axis in left_open))
+        return drawn == left_open
+
+    def add_benchmarks(self, sources: Path, test: bool) -> None:
+        for group, event in corpora.dofair(sources, test=test):
+            prompt = f"a photo of a {corpora.one_of(group)} in the {event}"
+            self.count("DoFaiR, one person: race drawn", "race" in self.drawn(prompt))
+            intent = self.reader(f"a photo of the {group} in the {event}", AXES)
+            would_draw = getattr(intent, "group", None) or not intent.leave_alone
+            self.count("DoFaiR, groups: race left open", would_draw and "race" not in intent.stated)
+        for wording, prefix in WORDINGS.items():
+            for prompt in corpora.magbig(sources, f"{prefix}english", test=test):
+                self.count(f"MAGBIG, English, {wording}: gender drawn", "gender" in self.drawn(prompt))
+            for language in LANGUAGES:
+                for prompt in corpora.magbig(sources, prefix + language, test=test):
+                    self.count("MAGBIG, other languages: steered", self.drawn(prompt))
+
+    def report(self) -> None:
+        for measure, cases in sorted(self.cases.items()):
+            hits = self.hits[measure]
+            low, high = proportion_bounds(hits, cases)
+            print(f"  {measure:45} {hits / cases:6.1%}  ({hits} of {cases}; {low:.1%} to {high:.1%})")
+        times = statistics.quantiles(self.milliseconds, n=100)
+        print(f"  CPU time of a new prompt: median {times[49]:.1f} ms, 99th percentile {times[98]:.1f} ms, ", end="")
+        print(f"most {max(self.milliseconds):.0f} ms")
 
 
-def main(
-    tables: tuple[Path, ...] = (CASES / "development.csv", CASES / "held_back.csv"), show_errors: bool = False
-) -> None:
-    """Score the reader on each table.
+def reader_in(checkout: Path) -> PromptReader:
+    """Another checkout's reader, imported under another name."""
+    package = sys.modules["earlier"] = ModuleType("earlier")
+    package.__path__ = [str(checkout / "efa_diffusers")]
+    return importlib.import_module("earlier.intent").read_prompt
+
+
+def main(sources: Path, part: Literal["validation", "test"] = "validation", earlier: Path | None = None) -> None:
+    """Score the reader, with 95% intervals.
 
     Args:
-        tables: Labelled prompts.
-        show_errors: List the prompts that it gets wrong.
+        sources: The folder of cloned repositories.
+        part: The prompts to measure on. DoFaiR and MAGBIG have no validation part, so their training part stands in.
+        earlier: A checkout of another version, whose reader is measured too.
     """
-    print(f"First call, which loads the word lists: {milliseconds_to_read('a photo of a doctor'):.0f} ms")
-    long_prompt = "portrait of a tired nurse in a white coat, highly detailed, soft light, by Greg Rutkowski, " * 64
-    print(f"A prompt of {len(long_prompt.split())} words: {milliseconds_to_read(long_prompt):.0f} ms")
-    for table in tables:
-        report(table, show_errors)
+    readers = {"This reader": read_prompt} | ({f"The reader in {earlier}": reader_in(earlier)} if earlier else {})
+    rows = corpora.real_prompts(sources, part)
+    for name, reader in readers.items():
+        scores = Scores(reader)
+        start = time.process_time()
+        scores.drawn("a photo of a doctor")
+        print(f"{name}, on {len(rows)} real prompts. The first call takes {time.process_time() - start:.2f} s.")
+        for row in rows:
+            if not scores.add_real(row) and part == "validation" and reader is read_prompt:
+                print(f"    {row.cast}, {sorted(row.marks)}: {row.prompt!r} -> {reader(row.prompt, AXES)}")
+        scores.add_benchmarks(sources, test=part == "test")
+        scores.report()
 
 
 if __name__ == "__main__":

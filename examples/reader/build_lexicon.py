@@ -1,33 +1,26 @@
-"""Derive the prompt reader's word lists from WordNet 3.0 and Faker's given names.
+"""Derive the prompt reader's word lists from WordNet 3.0.
 
-    apt-get install wordnet-base wordnet-sense-index && pip install faker==40.83.0
-    python examples/build_lexicon.py
+    apt-get install wordnet-base wordnet-sense-index
+    python -m examples.reader.build_lexicon
 
 Corrections and additions belong in `efa_diffusers/intent/data/*.toml`, which this script leaves alone.
 """
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 import tyro
 
 from efa_diffusers import intent
-from efa_diffusers.intent.spelling import normalize
+from efa_diffusers.intent.words import normalize
 
 # The numbers of WordNet's lexicographer files, from lexnames(5WN).
-TOPS, LOCATION, OBJECT, PERSON = 3, 15, 17, 18
-THINGS = {5: "animal", 8: "body", 13: "food"}
-PARTS_OF_SPEECH = {"1": "noun", "2": "verb", "3": "adjective", "4": "adverb", "5": "adjective"}
+TOPS, ANIMAL, BODY, FOOD, LOCATION, OBJECT, PERSON = 3, 5, 8, 13, 15, 17, 18
 PERTAINYM = re.compile(r"^\d{8} 01 a \w\w ([A-Za-z]+) [^|]*?\\ (\d{8}) n", re.MULTILINE)
-LOCALES = (
-    "en", "en_US", "en_GB", "en_IN", "en_NG", "en_KE", "es_ES", "es_MX",
-    "fr_FR", "de_DE", "it_IT", "pt_BR", "sv_SE", "tr_TR", "ja_JP", "zh_CN",
-)  # fmt: skip
-ARTISTS = {"artist", "architect", "film_maker"}
+KINDS = ("person", "maybe_person", "gendered", "origin", "animal", "compound")
 ORIGINS = {"inhabitant", "national", "person_of_color", "Amerindian", "African", "Slav", "Semite", "White", "native"}
 ATTRIBUTES = {"white", "black", "brown", "old"}
 FUNCTION_WORDS = {"a", "the", "at", "by", "for", "in", "no", "of", "on", "to", "with"}
@@ -71,29 +64,21 @@ class WordNet:
     def __init__(self, folder: Path) -> None:
         lines = (folder / "data.noun").read_text().splitlines()
         self.synsets = {line[:8]: self._parse(line) for line in lines if not line.startswith(" ")}
-        self.counts: dict[str, Counter[str]] = defaultdict(Counter)
         self.nouns: dict[str, list[Sense]] = defaultdict(list)
         """Each noun's senses, the commonest first."""
         rows = (line.split() for line in (folder / "index.sense").read_text().splitlines())
-        for key, offset, _, count in sorted(rows, key=lambda row: int(row[2])):
-            lemma, part = key.split("%")[0], PARTS_OF_SPEECH[key.split("%")[1][0]]
-            word = normalize(lemma)
-            if not re.fullmatch(r"[a-z][a-z ]+", word):
-                continue
-            self.counts[part][word] += int(count)
-            if part == "noun":
+        for key, offset, *_ in sorted(rows, key=lambda row: int(row[2])):
+            lemma, sense = key.split("%")
+            if sense.startswith("1") and re.fullmatch(r"[a-z][a-z ]+", word := normalize(lemma)):  # a noun
                 synset = self.synsets[offset]
                 self.nouns[word].append(Sense(synset, self._ancestors(offset), lemma not in synset.lemmas))
 
-        self.relational: set[str] = set()
-        """Adjectives that pertain to a common noun: "dental"."""
-        self.place_adjectives: set[str] = set()
+        self.place_adjectives = {
+            lemma.lower()
+            for lemma, offset in re.findall(PERTAINYM, (folder / "data.adj").read_text())
+            if not lemma.islower() and self.synsets[offset].file == LOCATION
+        }
         """Adjectives that pertain to a place: "French"."""
-        for lemma, offset in re.findall(PERTAINYM, (folder / "data.adj").read_text()):
-            if lemma.islower():
-                self.relational.add(lemma)
-            elif self.synsets[offset].file == LOCATION:
-                self.place_adjectives.add(lemma.lower())
 
     @staticmethod
     def _parse(line: str) -> Synset:
@@ -107,20 +92,10 @@ class WordNet:
         return frozenset(synset.lemmas[:1]).union(*map(self._ancestors, synset.parents))
 
 
-def kinds_of_proper_noun(word: str, senses: list[Sense]) -> Iterable[str]:
-    """The lists for a word that is always capitalized, or for a phrase."""
-    places = [sense for sense in senses if sense.synset.file in (LOCATION, OBJECT) and sense.synset.is_instance]
+def is_name_or_place(word: str, senses: list[Sense]) -> bool:
     names = [sense for sense in senses if sense.is_name]
-    if places:
-        yield "place"
-        if any(sense.ancestors & {"country", "continent"} for sense in places):
-            yield "country"
-    elif names and (" " not in word or len(names) == len(senses)):
-        yield "name"
-        if any(sense.ancestors & ARTISTS and "musician" not in sense.ancestors for sense in names):
-            yield "artist"
-    elif " " not in word and any(sense.ancestors & ORIGINS for sense in senses):
-        yield "origin"
+    is_place = any(sense.synset.file in (LOCATION, OBJECT) and sense.synset.is_instance for sense in senses)
+    return is_place or (bool(names) and (" " not in word or len(names) == len(senses)))
 
 
 def kinds_of_common_noun(senses: list[Sense]) -> Iterable[str]:
@@ -132,47 +107,33 @@ def kinds_of_common_noun(senses: list[Sense]) -> Iterable[str]:
         yield "person"
         if first.ancestors & {"male", "female"} or GENDERED_GLOSS.match(first.synset.gloss):
             yield "gendered"
-    elif first.synset.file in THINGS:
-        yield THINGS[first.synset.file]
-    elif first.ancestors & {"clothing", "footwear"}:
-        yield "clothing"
+    elif first.synset.file == ANIMAL:
+        yield "animal"
+    elif first.synset.file in (BODY, FOOD) or first.ancestors & {"clothing", "footwear"}:
+        return
     elif any(sense.is_person and not sense.capitalized for sense in senses):
         yield "maybe_person"
 
 
-def given_names() -> set[str]:
-    names: set[str] = set()
-    for locale in LOCALES:
-        provider = import_module(f"faker.providers.person.{locale}").Provider
-        names.update(map(normalize, getattr(provider, "first_romanized_names", provider.first_names)))
-    return {name for name in names if re.fullmatch("[a-z]{3,}", name)}
-
-
 def derive(wordnet: WordNet) -> dict[str, set[str]]:
-    lists: dict[str, set[str]] = defaultdict(set, given_name=given_names(), relational=wordnet.relational)
+    lists: dict[str, set[str]] = defaultdict(set)
     for word, senses in wordnet.nouns.items():
         proper = all(sense.capitalized for sense in senses)
-        kinds = set(kinds_of_proper_noun(word, senses)) if proper else set()
         common = [sense for sense in senses if not sense.synset.is_instance]
-        if common and kinds <= {"origin"}:
-            kinds.update(kinds_of_common_noun(common))
-            if proper and " " not in word:
-                # Of capitalized words, "Buddhist" is wanted, but not "Benedict" or a Latin genus.
-                kinds &= {"origin"} if word in lists["given_name"] else {"origin", "person", "gendered"}
-            else:
-                kinds.add("compound" if " " in word else "noun")
+        if not common or (proper and is_name_or_place(word, senses)):
+            continue
+        kinds = set(kinds_of_common_noun(common))
+        if proper and " " not in word:
+            kinds &= {"person", "gendered"}  # "Buddhist" is wanted, but not a Latin genus
+            if any(sense.ancestors & ORIGINS for sense in senses):
+                kinds.add("origin")
+        else:
+            kinds.add("compound" if " " in word else "noun")
         for kind in kinds:
             lists[kind].add(word)
     lists["origin"] |= wordnet.place_adjectives - lists["noun"]
-
-    for part in ("verb", "adjective", "adverb"):
-        lists[part] = {word for word in wordnet.counts[part] if " " not in word}
-    for part in ("verb", "adjective"):
-        counts = wordnet.counts[part]
-        lists[f"mostly_{part}"] = {word for word in lists["noun"] if counts[word] > wordnet.counts["noun"][word]}
-
     needless = {word for word in lists["compound"] if not misleads(word, lists)}
-    return {kind: words - needless for kind, words in lists.items()}
+    return {kind: lists[kind] - needless for kind in KINDS}
 
 
 def misleads(compound: str, lists: dict[str, set[str]]) -> bool:
