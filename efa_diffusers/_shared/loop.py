@@ -2,8 +2,10 @@
 
 import json
 import math
-from collections.abc import Callable
+import operator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +13,7 @@ import torch
 from accelerate import Accelerator
 from safetensors import SafetensorError, safe_open
 from torch import Tensor, nn
+from torch.amp import GradScaler
 
 from .errors import UserError
 from .progress import progress
@@ -39,10 +42,12 @@ def derive_seed(*parts: int) -> int:
 def fit(
     model: nn.Module,
     optimizer: torch.optim.Optimizer,
-    loss_at: Callable[[int], Tensor],
+    loss_at: Callable[[int], Tensor | Iterable[Tensor]],
     schedule: Schedule,
     *,
     accelerator: Accelerator,
+    scaler: GradScaler | None = None,
+    attempt: Callable[[Callable[[], Tensor]], Tensor] = operator.call,
     checkpoint: Path | None = None,
     description: str = "training",
 ) -> None:
@@ -50,36 +55,55 @@ def fit(
 
     torch's global generator is seeded from the step and the process before each loss, so a loss that draws its batch
     from it resumes exactly, and gives each process another batch.
-    `checkpoint` keeps the model's trainable parameters and buffers, and the optimizer.
+
+    Args:
+        loss_at: It may yield the loss in parts. Each part's backward pass runs before the next is asked for.
+        scaler: For fp16. By default the accelerator's, if it has one.
+        attempt: Calls the function that computes a step's gradients. It may call it again after a failure.
+        checkpoint: Keeps the model's trainable parameters and buffers, and the optimizer.
     """
     parameters = [parameter for group in optimizer.param_groups for parameter in group["params"]]
     peak_rates = [group["lr"] for group in optimizer.param_groups]
-    optimizer = accelerator.prepare(optimizer)
-    state = _Progress(model, optimizer, accelerator)
+    # Not `accelerator.prepare`: it remembers every optimizer, and would unscale a later stage's gradients for each.
+    scaler = scaler or accelerator.scaler or GradScaler(enabled=False)
+    state = _Progress(model, optimizer, scaler)
     first = state.load(checkpoint) if checkpoint and checkpoint.exists() else 0
-    steps = range(first, schedule.steps)
+
+    def backward(step: int) -> Tensor:
+        optimizer.zero_grad()
+        torch.manual_seed(derive_seed(schedule.seed, step, accelerator.process_index))
+        with accelerator.autocast():
+            loss = loss_at(step)
+        parts = []
+        for part in [loss] if isinstance(loss, Tensor) else loss:
+            scaler.scale(part).backward()
+            parts.append(part.detach())
+        return torch.stack(parts).sum()
+
+    steps, learned = range(first, schedule.steps), first > 0
     bar = progress(steps, description, schedule.steps, initial=first, disable=not accelerator.is_main_process)
     for step in bar:
         for group, rate in zip(optimizer.param_groups, peak_rates, strict=True):
             group["lr"] = rate * schedule.rate_factor(step)
-        torch.manual_seed(derive_seed(schedule.seed, step, accelerator.process_index))
-        with accelerator.autocast():
-            loss = loss_at(step)
-        accelerator.backward(loss)
+        loss, done = attempt(partial(backward, step)), step + 1
         if accelerator.num_processes > 1:
             _average_gradients(parameters, accelerator)
-        norm = accelerator.clip_grad_norm_(parameters, schedule.max_grad_norm)
-        if accelerator.scaler is None and not norm.isfinite():
+        scaler.unscale_(optimizer)
+        if nn.utils.clip_grad_norm_(parameters, schedule.max_grad_norm).isfinite():
+            learned = True
+        # A scaler skips the step and halves its scale, which helps only if the scale was to blame.
+        elif scaler.get_scale() <= 1 or not accelerator.reduce(loss).isfinite() or (done == steps.stop and not learned):
+            advice = ", or train in bf16 or fp32" * scaler.is_enabled()
             raise UserError(
-                f"Training diverged at step {step + 1}: the gradient is not finite. Lower the learning rate."
+                f"Training diverged at step {done}: the gradient is not finite. Lower the learning rate{advice}."
             )
-        optimizer.step()
-        optimizer.zero_grad()
+        scaler.step(optimizer)
+        scaler.update()
         bar.set_postfix(loss=f"{loss.item():.4f}", refresh=False)
         accelerator.log({f"{description}/loss": loss.item()}, step=step)
-        done = step + 1
         if checkpoint and accelerator.is_main_process and (done % schedule.checkpoint_every == 0 or done == steps.stop):
             state.save(checkpoint, done)
+    optimizer.zero_grad()
     accelerator.wait_for_everyone()
 
 
@@ -97,16 +121,15 @@ class _Progress:
 
     model: nn.Module
     optimizer: torch.optim.Optimizer
-    accelerator: Accelerator
+    scaler: GradScaler
 
     def save(self, path: Path, step: int) -> None:
         frozen = {name for name, parameter in self.model.named_parameters() if not parameter.requires_grad}
         tensors = {f"model/{name}": value for name, value in self.model.state_dict().items() if name not in frozen}
         for index, moments in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in moments.items() if torch.is_tensor(value)}
-        scaler = self.accelerator.scaler.state_dict() if self.accelerator.scaler else None
         copies = {name: value.clone() for name, value in tensors.items()}  # safetensors refuses shared memory
-        write_tensors(path, copies, {"step": str(step), "scaler": json.dumps(scaler)})
+        write_tensors(path, copies, {"step": str(step), "scaler": json.dumps(self.scaler.state_dict())})
 
     def load(self, path: Path) -> int:
         parts: dict[str, dict[str, Tensor]] = {"model": {}, "optimizer": {}}
@@ -124,6 +147,6 @@ class _Progress:
             index, name = key.split("/")
             saved["state"].setdefault(int(index), {})[name] = value
         self.optimizer.load_state_dict(saved)
-        if self.accelerator.scaler:
-            self.accelerator.scaler.load_state_dict(json.loads(metadata["scaler"]))
+        if scaling := json.loads(metadata["scaler"]):
+            self.scaler.load_state_dict(scaling)
         return int(metadata["step"])

@@ -44,6 +44,62 @@ def test_divergence_stops_the_run():
         run(scale=torch.inf)
 
 
+def scaling_accelerator():
+    """As under fp16 on a GPU, where alone accelerate makes a scaler."""
+    accelerator = Accelerator(cpu=True)
+    accelerator.scaler = torch.amp.GradScaler("cpu")
+    return accelerator
+
+
+def descend(loss_of, steps, accelerator, weight=None, **options):
+    """Plain gradient descent, whose steps show the gradient's size."""
+    model = torch.nn.ParameterList([torch.nn.Parameter(torch.zeros(())) if weight is None else weight])
+    optimizer, schedule = torch.optim.SGD(model.parameters(), 1.0), Schedule(steps=steps)
+    fit(model, optimizer, lambda _: loss_of(model[0]), schedule, accelerator=accelerator, **options)
+    return model[0]
+
+
+def test_every_stage_learns_under_one_scaler():
+    accelerator, weight = scaling_accelerator(), None
+    for stage in (1, 2, 3):
+        weight = descend(lambda weight: -0.25 * weight, 1, accelerator, weight)
+        assert weight.item() == 0.25 * stage
+
+
+def test_an_overflow_only_lowers_the_scale():
+    accelerator = scaling_accelerator()
+    assert descend(lambda weight: -4 * weight.half().float(), 10, accelerator).item() > 1
+    assert accelerator.scaler.get_scale() == 2**13  # the first at which 4 × the scale fits fp16
+
+
+@pytest.mark.parametrize(
+    ("loss_of", "steps", "step"),
+    [(lambda weight: weight * torch.nan, 200, 1), (torch.sqrt, 200, 17), (torch.sqrt, 5, 5)],
+    ids=["the loss", "the gradient at any scale", "every step of a short run"],
+)
+def test_a_scaler_does_not_hide_what_is_not_finite(loss_of, steps, step):
+    with pytest.raises(UserError, match=f"diverged at step {step}:.*bf16"):
+        descend(loss_of, steps, scaling_accelerator())
+
+
+def test_a_step_that_is_tried_again_keeps_nothing_of_its_first_try():
+    failures = [MemoryError]
+
+    def parts(weight):
+        yield -0.25 * weight
+        if failures:
+            raise failures.pop()
+        yield -0.125 * weight
+
+    def attempt(backward):
+        try:
+            return backward()
+        except MemoryError:
+            return backward()
+
+    assert descend(parts, 1, Accelerator(cpu=True), attempt=attempt).item() == 0.375
+
+
 def test_a_damaged_checkpoint_is_explained(tmp_path):
     (tmp_path / "cut").write_bytes(b"half")
     with pytest.raises(UserError, match="Cannot resume"):
