@@ -73,7 +73,8 @@ class EFAAdapter(nn.Module):
 
     def key(self) -> str:
         """Changes whenever the adapter's images would."""
-        return key_of(weights_key(self), self.config.prompts, self.config.steers, self.config.first_timestep)
+        config = self.config
+        return key_of(weights_key(self), config.prompts, config.steers, config.first_signal, config.first_timestep)
 
     def amend(self, **fields: Any) -> None:
         self.config = self.config.model_copy(update=fields)

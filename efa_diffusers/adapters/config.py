@@ -11,7 +11,7 @@ from .._shared.formats import parse_versioned
 from ..attributes import MAX_AXES, Axis
 from ..hosts import Layer
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 CONFIG_FILE, WEIGHTS_FILE, SHEET_FILE = "efa_config.json", "efa_weights.safetensors", "samples.png"
 _MAX_CONFIG_BYTES = 1_000_000
 
@@ -30,8 +30,10 @@ class AdapterConfig(BaseModel):
     width: int = Field(gt=0, le=1024)
     steers: Literal["conditional", "both"] = "conditional"
     """Which halves of classifier-free guidance are steered."""
+    first_signal: float | None = Field(default=None, gt=0, lt=1)
+    """Steps in which the signal has a smaller share of the variance decide the layout, and are not steered."""
     first_timestep: int | None = Field(default=None, ge=0)
-    """Noisier timesteps, which decide the layout, are not steered. None steers all."""
+    """Timesteps above it are not steered. Format 1 gave the start so, without naming the schedule that it meant."""
     base_model: str = ""
     base_fingerprint: str
     recipe: dict[str, Any] = {}
@@ -58,4 +60,6 @@ def read_config(path: Path) -> AdapterConfig:
         fields = json.loads(path.read_bytes())
     except (ValueError, RecursionError) as error:
         raise UserError(f"{path} is truncated or is not JSON ({error}).") from error
+    if isinstance(fields, dict) and fields.get("format_version") == 1:
+        fields["format_version"] = FORMAT_VERSION  # which only adds fields
     return parse_versioned(AdapterConfig, fields, path)

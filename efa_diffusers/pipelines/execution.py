@@ -5,6 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from .._shared.errors import UserError
+from ..adapters.start import first_timestep
 from ..hosts import host_of
 from ..planning.call import Call
 from ..planning.plan import Plan, make_plan
@@ -47,11 +48,20 @@ def _nothing(call: Call, why: str) -> Plan:
 
 
 def _adapter_steps(pipe: Any, call: Call) -> int | None:
-    """The steps of this call in which an adapter that waits for its first timestep would act."""
-    first = pipe.efa_adapter.config.first_timestep if pipe.efa_adapter else None
-    if first is None or "num_inference_steps" not in call:
-        return None
-    return sum(timestep <= first for timestep in host_of(pipe).timesteps(call))
+    """The steps of this call in which an adapter that waits for its start would act."""
+    return _adapter_start(pipe, call)[1] if pipe.efa_adapter else None
+
+
+def _adapter_start(pipe: Any, call: Call) -> tuple[float | None, int | None]:
+    """The timestep above which the adapter waits, and the number of steps from there on."""
+    host, config = host_of(pipe), pipe.efa_adapter.config
+    if config.first_signal is None and config.first_timestep is None:
+        return None, None
+    if "num_inference_steps" not in call:  # a subclass's own call, whose schedule is unknown
+        return first_timestep(config, host, range(pipe.scheduler.config.num_train_timesteps)[::-1]), None
+    timesteps = host.timesteps(call)
+    first = first_timestep(config, host, timesteps)
+    return first, sum(first is None or timestep <= first for timestep in timesteps)
 
 
 @contextmanager
@@ -63,8 +73,14 @@ def adapter_installed(pipe: Any, call: Call, plan: Plan, observer: Observer | No
     # Encoded in every call, because a LoRA or clip_skip changes the text encoder's output.
     host, adapter = host_of(pipe), pipe.efa_adapter
     encoder = ChoiceEncoder(pipe, adapter.config, **host.encoding_options(call))
-    copies = host.conditional_copies(call)
-    steering = build_steering(encoder, choices, scale=call["efa_scale"], copies=copies, observer=observer)
+    steering = build_steering(
+        encoder,
+        choices,
+        scale=call["efa_scale"],
+        copies=host.conditional_copies(call),
+        first_timestep=_adapter_start(pipe, call)[0],
+        observer=observer,
+    )
     with install(pipe, adapter.to(pipe._execution_device), steering):
         yield
 

@@ -31,6 +31,8 @@ class Steering:
     """[steered, axes × tokens]: the log of the scale, and −∞ on padding and on axes that were not drawn."""
     copies: int | None = 1
     """A denoiser's batch is blocks of `image_count` rows. This many blocks at its end are steered; None is all."""
+    first_timestep: float | None = None
+    """Timesteps above it are not steered."""
     observer: Observer | None = None
 
     def rows(self, batch_size: int) -> Tensor:
@@ -73,6 +75,7 @@ def build_steering(
     *,
     scale: float = 1.0,
     copies: int | None = 1,
+    first_timestep: float | None = None,
     observer: Observer | None = None,
 ) -> Steering:
     """Steering for a batch with one choice per image. At least one choice must hold a value."""
@@ -92,5 +95,6 @@ def build_steering(
         embeddings=embeddings,
         token_bias=token_bias.flatten(1).to(embeddings.device),
         copies=None if config.steers == "both" else copies,
+        first_timestep=first_timestep,
         observer=observer,
     )

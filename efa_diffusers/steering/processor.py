@@ -42,16 +42,14 @@ class _ThreadSwitch(Switch, threading.local):
 class EFAAttnProcessor(nn.Module):
     """Adds attention to the attribute's tokens to one cross-attention layer. `install` puts it in place."""
 
-    def __init__(
-        self, wrapped: Any, predictor: nn.Module, switch: Switch, name: str = "", first_timestep: int | None = None
-    ) -> None:
+    def __init__(self, wrapped: Any, predictor: nn.Module, switch: Switch, name: str = "") -> None:
         super().__init__()
         if type(wrapped) not in _WRAPPABLE:
             raise UserError(
                 f"EFA cannot wrap the {type(wrapped).__name__} on {name} exactly. "
                 f"It works with {', '.join(kind.__name__ for kind in _WRAPPABLE)}."
             )
-        self.wrapped, self.switch, self.name, self.first_timestep = wrapped, switch, name, first_timestep
+        self.wrapped, self.switch, self.name = wrapped, switch, name
         self.predict = predictor.forward  # not a submodule, so it never enters the denoiser's state dict
         self.grid = (0, 0)
         self.timestep: Tensor | float = 0
@@ -122,10 +120,10 @@ class EFAAttnProcessor(nn.Module):
         copies = len(features) // len(steering.images)
         logits = self.predict(features.transpose(1, 2).unflatten(2, self.grid), steering.values.repeat(copies, 1))
         logits = logits + steering.token_bias.repeat(copies, 1)[:, None, None]
-        if self.first_timestep is not None:  # as a mask, so that compiled code does not branch on the timestep
+        if steering.first_timestep is not None:  # as a mask, so that compiled code does not branch on the timestep
             timesteps = torch.as_tensor(self.timestep, device=logits.device).view(-1, 1, 1, 1)
             logits = logits.masked_fill(
-                (timesteps if len(timesteps) == 1 else timesteps[rows]) > self.first_timestep, -torch.inf
+                (timesteps if len(timesteps) == 1 else timesteps[rows]) > steering.first_timestep, -torch.inf
             )
         attention = attribute_attention(query, key, logits, None if bias is None else bias[:, None])
         if steering.observer is not None:
@@ -158,10 +156,9 @@ def install(pipe: Any, adapter: EFAAdapter, steering: Steering | None = None) ->
         undo.callback(setattr, switch, "steering", None)
         for layer, predictor in zip(adapter.config.layers, adapter.predictors, strict=True):
             attn = denoiser.get_submodule(layer.name)
-            processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name, adapter.config.first_timestep)
+            processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name)
             undo.enter_context(host.grid_module(layer).register_forward_pre_hook(processor.note_grid))
-            if adapter.config.first_timestep is not None:
-                undo.enter_context(denoiser.register_forward_pre_hook(processor.note_timestep, with_kwargs=True))
+            undo.enter_context(denoiser.register_forward_pre_hook(processor.note_timestep, with_kwargs=True))
             undo.callback(_swap, attn, attn.processor)
             _swap(attn, processor)
         yield switch

@@ -50,7 +50,7 @@ def test_round_trip(fair, saved):
         (truncate(WEIGHTS_FILE), "truncated"),
         (truncate(CONFIG_FILE), "truncated"),
         (lambda folder: save_file({"other": torch.zeros(1)}, folder / WEIGHTS_FILE), "not the ones"),
-        (edit_config(format_version=2), "newer release"),
+        (edit_config(format_version=3), "newer release"),
         (edit_config(width=10**9), "width"),
         (edit_config(width=1024), "not the ones"),
         (edit_config(name="../outside"), "name"),
