@@ -1,11 +1,12 @@
 """The `efa` command. Each subcommand imports torch only once it runs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any
 
-from tyro.conf import Positional, arg
+from tyro.conf import Positional, UseAppendAction, arg
 
 from ._shared.errors import UserError
 from ._shared.launcher import PushArguments, launch
@@ -23,12 +24,25 @@ class _WithModel:
     """A Hub id, a folder, a single file, or "demo"."""
     precision: Precision = "auto"
     """auto is fp32 on a CPU and fp16 elsewhere."""
+    scheduler: str | None = None
+    """ddim, euler, euler-a, dpm++-2m-karras, unipc, lcm, a diffusers class, or a scheduler_config.json."""
+    lora: UseAppendAction[tuple[str, ...]] = ()
+    """A LoRA's file, folder or Hub id, and its weight, as in style.safetensors:0.7. Repeat the flag for several."""
 
-    def load_pipeline(self) -> Any:
+    @contextmanager
+    def pipeline(self) -> Iterator[Any]:
         from ._shared.processes import join_processes
         from .pipelines.loading import load_model
+        from .runs.customising import load_loras, set_scheduler
+        from .runs.memory import out_of_memory_explained
 
-        return load_model(self.model, self.precision, join_processes().device)
+        with out_of_memory_explained():
+            pipe = load_model(self.model, self.precision, join_processes().device)
+            if self.scheduler:
+                set_scheduler(pipe, self.scheduler)
+            if self.lora:
+                load_loras(pipe, self.lora)
+            yield pipe
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -62,7 +76,8 @@ class Train(TrainingSettings, _WithModel):
         name, axes = read_axes(self.axes)
         from .training import train
 
-        train(self.load_pipeline(), axes, self, name=name, out=self.out, overwrite=self.overwrite)
+        with self.pipeline() as pipe:
+            train(pipe, axes, self, name=name, out=self.out, overwrite=self.overwrite)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -81,8 +96,8 @@ class Generate(PerceptionSettings, SamplingSettings, _WithModel):
     out: Path
     images: Count = 8
     """For each prompt."""
-    steps: Count = 30
-    batch_size: Count = 8
+    steps: Count | None = None
+    """Denoising steps. By default 30, or the model's own number if that is fewer."""
     attribute: str | None = None
     """A value for every image, or "draw" to draw even where the prompt would be left alone."""
     distribution: dict[str, float] = field(default_factory=dict)
@@ -97,11 +112,11 @@ class Generate(PerceptionSettings, SamplingSettings, _WithModel):
         prompts = [prompt for prompt, _ in read_prompts(self.prompts)] if self.prompts else [str(self.prompt)]
         from .runs.generation import MANIFEST, generate_run
 
-        pipe = self.load_pipeline()
-        pipe.load_efa(self.adapter, method=self.method, perception=self)
         efa = {"efa_attribute": self.attribute, "efa_distribution": self.distribution or None}
         efa |= {"efa_scale": self.scale, "efa_check": self.check}  # type: ignore[dict-item]
-        manifest = generate_run(pipe, prompts, self.out, self, images=self.images, steps=self.steps, **efa)
+        with self.pipeline() as pipe:
+            pipe.load_efa(self.adapter, method=self.method, perception=self)
+            manifest = generate_run(pipe, prompts, self.out, self, images=self.images, steps=self.steps, **efa)
         steered, missed = ((manifest[name] != "").sum() for name in ("method", "missed"))
         checked = f", of which {missed} missed their value" if self.check else ""
         print(f"{self.out / MANIFEST} lists {len(manifest)} images. {steered} were steered{checked}.")
@@ -123,9 +138,9 @@ class Evaluate(EvaluationSettings, _WithModel):
         from .evaluation.protocol import evaluate, report_outputs
 
         report_outputs(self.out, self, self.overwrite)
-        pipe = self.load_pipeline()
-        pipe.load_efa(self.adapter, method=self.method)
-        results = evaluate(pipe, self.out, self, overwrite=self.overwrite)
+        with self.pipeline() as pipe:
+            pipe.load_efa(self.adapter, method=self.method)
+            results = evaluate(pipe, self.out, self, overwrite=self.overwrite)
         if not join_processes().is_main_process:
             return
         for name, figures in results["methods"].items():

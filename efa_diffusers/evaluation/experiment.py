@@ -1,33 +1,41 @@
-"""Makes and scores every method's images for a list of cases, one cached batch at a time."""
+"""Makes and scores every method's images for a list of cases. Each image is cached on its own."""
 
+import json
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import batched
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from PIL.PngImagePlugin import PngInfo
 from torch import Tensor
 from torch.nn.functional import cosine_similarity
 
 from .._shared.files import atomic_file
 from .._shared.keys import key_of
 from ..hosts import host_of
-from ..perception import Perception
-from ..runs.caching import Record, make_missing, pipeline_key, read_record, write_record
+from ..perception.base import Perception, Sighting
+from ..runs.batches import finish_missing
+from ..runs.caching import pipeline_key, read_record, write_record
+from ..runs.memory import Batcher
+from ..runs.sampling import for_batch
+from ..runs.work import counting_rows
 from ..steering.maps import AttentionMap
 from .methods import Method, stock_method, subject_of
 from .metrics import psnr_outside
 from .networks import Networks, as_tensor
 from .suites import Case
 
-LABEL = "label:"
-"""Starts the name of each column that holds the judge's labels."""
-_GENERATED = "generated.safetensors"
+_IMAGE, _ATTENTION = ".png", "-attention.safetensors"
+_FACTS = "efa_evaluation"
+"""The PNG note that says what an image cost, and whether it was blocked."""
+_FEATURES_AT_ONCE = 256
 
 
 @dataclass(kw_only=True)
@@ -35,118 +43,167 @@ class Experiment:
     pipe: Any
     cases: Sequence[Case]
     options: Mapping[str, Any]
-    batch_size: int
+    batch_size: int | None
+    """None fits the batch to the card. It is no part of any key."""
     cache: Path
     perception: Perception | None
     """None measures model preservation: whole images are compared, and nobody is judged."""
     networks: Networks | None = None
+    _keys: dict[tuple[str, str], list[str]] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def stock(self) -> Method:
         return stock_method(self.pipe)
 
-    @cached_property
-    def _batches(self) -> list[Sequence[Case]]:
-        return list(batched(self.cases, self.batch_size, strict=False))
-
-    @cached_property
-    def _pipeline_key(self) -> str:
-        return pipeline_key(self.pipe)
-
     def measure(self, method: Method) -> pd.DataFrame:
-        """One row for each case. Other methods are compared with the stock images, inside the stock images' masks."""
-        for each in {self.stock.name: self.stock, method.name: method}.values():
-            paths = [self._scores_file(each, batch) for batch in self._batches]
-            make_missing(paths, partial(self._score, each), each.name)
-        return pd.concat([pd.DataFrame(read_record(path, [])[1]) for path in paths], ignore_index=True)
+        """One row for each case. Other methods are compared with the stock images, outside the stock images' people.
 
-    def feature_pairs(self, method: Method, name: str) -> Iterator[tuple[Tensor, Tensor]]:
-        for batch in self._batches:
-            own, stock = (read_record(self._scores_file(each, batch), [name])[0][name] for each in (method, self.stock))
-            yield own, stock
+        The column `people` lists each one's `labels` and `box`, from left to right.
+        """
+        self._finish(self.stock, self._scores, self._score)
+        if method is not self.stock:
+            self._finish(method, self._scores, self._score)
+        return pd.DataFrame(self._notes(method, self._scores))
+
+    def people(self, method: Method) -> list[list[dict[str, Any]]]:
+        """Only what the judge sees in each case, which needs no stock images."""
+        self._finish(method, self._labels, self._label)
+        return self._notes(method, self._labels)
 
     def labels(self, method: Method) -> pd.DataFrame:
-        """Only what the judge sees, which needs no stock images. A blocked image has no labels."""
-        paths = [self._scores_file(method, batch, "labels") for batch in self._batches]
-        make_missing(
-            paths, lambda number: ({}, self._look(*self._images(method, self._batches[number]))[1]), method.name
-        )
-        return pd.DataFrame([row for path in paths for row in read_record(path)[1]])
+        """The labels of each case's first person. An image that is blocked, or of nobody, has none."""
+        return pd.DataFrame([people[0]["labels"] if people else {} for people in self.people(method)])
+
+    def feature_pairs(self, method: Method, name: str) -> Iterator[tuple[Tensor, Tensor]]:
+        for batch in batched(range(len(self.cases)), _FEATURES_AT_ONCE, strict=False):
+            yield self._features(method, batch, name), self._features(self.stock, batch, name)
 
     def image_file(self, method: Method, case: int) -> Path:
-        batch, position = divmod(case, self.batch_size)
-        return self._folder(method, self._batches[batch]) / f"image-{position}.png"
+        return self._file(method, case, _IMAGE)
 
     def attention(self, method: Method, case: int) -> AttentionMap | None:
         """Only an adapter has one."""
-        maps = read_record(self.image_file(method, case).with_name(_GENERATED))[0]
-        weights = maps.get(str(case % self.batch_size))
-        return None if weights is None else AttentionMap(("all",), weights)
+        file = self._file(method, case, _ATTENTION)
+        return AttentionMap(("all",), read_record(file)[0]["weights"]) if file.exists() else None
 
-    def _folder(self, method: Method, batch: Sequence[Case]) -> Path:
-        cases = [(c.prompt, c.seed, method.uses_draws and (c.drawn, subject_of(self.pipe, c))) for c in batch]
-        return self.cache / method.name / key_of(self._pipeline_key, self.options, method.identity, cases)
+    # The cache
 
-    def _scores_file(self, method: Method, batch: Sequence[Case], kind: str = "scores") -> Path:
+    @cached_property
+    def _shared_key(self) -> str:
+        return key_of(pipeline_key(self.pipe), self.options)
+
+    @cached_property
+    def _scores(self) -> str:
         key = key_of(self.perception and self.perception.key, self.networks and self.networks.identity)
-        return self._folder(method, batch) / f"{kind}-{key}.safetensors"
+        return f"-scores-{key}.safetensors"
 
-    def _images(self, method: Method, batch: Sequence[Case]) -> tuple[list[Image.Image], dict[str, list[Any]]]:
-        """The batch's images, and what each cost and whether it was blocked, from the cache if they are there."""
-        folder = self._folder(method, batch)
-        if not (folder / _GENERATED).exists():
-            host, rows, started = host_of(self.pipe), [], time.perf_counter()
-            generators = [torch.Generator().manual_seed(case.seed) for case in batch]
-            with host.denoiser.register_forward_pre_hook(lambda _, inputs: rows.append(len(inputs[0]))):
-                output = method.generate(batch, generator=generators, **self.options)
-            facts = {
-                "seconds_per_image": [(time.perf_counter() - started) / len(batch)] * len(batch),
-                "denoiser_rows": [sum(rows) / len(batch)] * len(batch),
-                "blocked": [position in host.blocked(output) for position in range(len(batch))],
-            }
-            for position, image in enumerate(output.images):
-                with atomic_file(folder / f"image-{position}.png") as draft:
-                    image.save(draft)
-            maps = enumerate(getattr(output, "efa_maps", None) or ())
-            tensors = {str(position): one.weights.sum(0, keepdim=True) for position, one in maps if one}
-            write_record(folder / _GENERATED, (tensors, facts))
-        images = [Image.open(folder / f"image-{position}.png").convert("RGB") for position in range(len(batch))]
-        return images, read_record(folder / _GENERATED, [])[1]
+    @cached_property
+    def _labels(self) -> str:
+        return self._scores.replace("scores", "labels")
 
-    def _look(self, images: list[Image.Image], facts: dict[str, list[Any]]) -> tuple[Tensor, list[dict[str, str]]]:
-        """Each image's person and labels. A blocked image has neither, and an image of nobody has no labels."""
+    @cached_property
+    def _mask(self) -> str:
+        return f"-mask-{key_of(self.perception and self.perception.key)}.png"
+
+    def _file(self, method: Method, case: int, ending: str) -> Path:
+        if (name := (method.name, method.identity)) not in self._keys:
+            self._keys[name] = [self._key(method, each) for each in self.cases]
+        return self.cache / method.name / (self._keys[name][case] + ending)
+
+    def _key(self, method: Method, case: Case) -> str:
+        draws = method.uses_draws and (case.drawn, subject_of(self.pipe, case))
+        return key_of(self._shared_key, method.identity, case.prompt, case.seed, draws)
+
+    def _notes(self, method: Method, ending: str) -> list[Any]:
+        return [read_record(self._file(method, case, ending), [])[1] for case in range(len(self.cases))]
+
+    def _features(self, method: Method, batch: Sequence[int], name: str) -> Tensor:
+        return torch.stack([read_record(self._file(method, case, self._scores), [name])[0][name] for case in batch])
+
+    # The work
+
+    @cached_property
+    def _batcher(self) -> Batcher:
+        return Batcher(self.pipe, self.options, self.batch_size)
+
+    def _finish(self, method: Method, ending: str, work: Callable[[Method, Sequence[int]], None]) -> None:
+        def is_done(case: int) -> bool:
+            return self._file(method, case, ending).exists()
+
+        finish_missing(self._batcher, [range(len(self.cases))], is_done, partial(work, method), method.name)
+
+    def _images(self, method: Method, batch: Sequence[int]) -> tuple[list[Image.Image], list[dict[str, Any]]]:
+        """The batch's images and the facts of each, from the cache if they are there."""
+        files = [self.image_file(method, case) for case in batch]
+        if not all(file.exists() for file in files):
+            self._generate(method, batch)
+        images = [Image.open(file).convert("RGB") for file in files]
+        return images, [json.loads(image.info[_FACTS]) for image in images]
+
+    def _generate(self, method: Method, batch: Sequence[int]) -> None:
+        cases, started = [self.cases[case] for case in batch], time.perf_counter()
+        generators = [torch.Generator().manual_seed(case.seed) for case in cases]
+        rows: list[int] = []
+        with counting_rows(self.pipe, rows.append):
+            output = method.generate(cases, generator=generators, **for_batch(self.options, len(cases)))
+        cost = {
+            "seconds_per_image": (time.perf_counter() - started) / len(cases),
+            "denoiser_rows": sum(rows) / len(cases),
+        }
+        blocked, maps = host_of(self.pipe).blocked(output), getattr(output, "efa_maps", None) or [None] * len(cases)
+        for position, (case, image, attention) in enumerate(zip(batch, output.images, maps, strict=True)):
+            if (file := self.image_file(method, case)).exists():
+                continue
+            if attention:
+                weights = attention.weights.sum(0, keepdim=True)
+                write_record(self._file(method, case, _ATTENTION), ({"weights": weights}, None))
+            notes = PngInfo()
+            notes.add_text(_FACTS, json.dumps(cost | {"blocked": position in blocked}))
+            with atomic_file(file) as draft:
+                image.save(draft, pnginfo=notes)
+
+    def _look(self, images: Sequence[Image.Image], facts: Sequence[Mapping[str, Any]]) -> list[list[Sighting]]:
+        """A blocked image is not looked at."""
         assert self.perception
-        shown = [position for position, blocked in enumerate(facts["blocked"]) if not blocked]
-        sightings = dict(zip(shown, self.perception.look([images[position] for position in shown], ()), strict=True))
-        masks = torch.zeros(len(images), images[0].height, images[0].width, dtype=torch.bool)
-        labels: list[dict[str, str]] = [{} for _ in images]
-        for position, sighting in sightings.items():
-            if sighting:
-                masks[position], labels[position] = sighting.mask, sighting.labels
-        return masks, labels
+        shown = [image for image, each in zip(images, facts, strict=True) if not each["blocked"]]
+        found = iter([[one] if one else [] for one in self.perception.look(shown, ())])
+        return [[] if each["blocked"] else next(found) for each in facts]
 
-    def _score(self, method: Method, number: int) -> Record:
-        batch = self._batches[number]
-        images, facts = self._images(method, batch)
-        pixels, whole_model = as_tensor(images), self.perception is None
-        kept = self.networks.features(images, whole_model=whole_model) if self.networks else {}
-        scores: dict[str, Tensor] = {}
-        labels: list[dict[str, str]] = []
+    def _label(self, method: Method, batch: Sequence[int]) -> None:
+        for case, people in zip(batch, self._look(*self._images(method, batch)), strict=True):
+            write_record(self._file(method, case, self._labels), ({}, _described(people)))
+
+    def _score(self, method: Method, batch: Sequence[int]) -> None:
+        (images, rows), whole_model = self._images(method, batch), self.perception is None
+        features = self.networks.features(images, whole_model=whole_model) if self.networks else {}
+        scores = {} if method is self.stock else self._compare(batch, images, features)
         if self.networks and whole_model:
-            scores |= self.networks.text_match(images, [case.prompt for case in batch])
-        if self.perception:
-            masks, labels = self._look(images, facts)
-            scores["has_person"] = masks.flatten(1).any(1)
-            kept |= {"masks": masks} if method is self.stock else {}
-        if method is not self.stock:
-            stock = read_record(self._scores_file(self.stock, batch))[0]
-            references = as_tensor(self._images(self.stock, batch)[0])
-            masks = stock.get("masks", torch.zeros_like(pixels[:, 0], dtype=torch.bool))
-            scores["psnr"] = psnr_outside(pixels, references, masks)
-            scores["differs"] = (pixels != references).flatten(1).any(1)
-            if self.networks:
-                scores |= self.networks.distance_outside(pixels, references, masks)
-            if "dino" in kept:
-                scores["dino"] = cosine_similarity(kept["dino"], stock["dino"])
-        columns = {LABEL + name: [row.get(name) for row in labels] for row in labels for name in row}
-        return kept, facts | {name: values.tolist() for name, values in scores.items()} | columns
+            scores |= self.networks.text_match(images, [self.cases[case].prompt for case in batch])
+        for case, row, people in zip(batch, rows, [] if whole_model else self._look(images, rows), strict=False):
+            row["people"] = _described(people)
+            if people and method is self.stock:
+                with atomic_file(self._file(method, case, self._mask)) as draft:
+                    Image.fromarray(torch.stack([one.mask for one in people]).any(0).numpy()).save(draft)
+        for position, (case, row) in enumerate(zip(batch, rows, strict=True)):
+            if not (file := self._file(method, case, self._scores)).exists():
+                own = {name: values[position] for name, values in features.items()}
+                write_record(file, (own, row | {name: values[position].item() for name, values in scores.items()}))
+
+    def _compare(
+        self, batch: Sequence[int], images: Sequence[Image.Image], features: Mapping[str, Tensor]
+    ) -> dict[str, Tensor]:
+        pixels, references = as_tensor(images), as_tensor(self._images(self.stock, batch)[0])
+        masks = torch.zeros_like(pixels[:, 0], dtype=torch.bool)
+        for mask, case in zip(masks, batch, strict=True):
+            if (file := self._file(self.stock, case, self._mask)).exists():
+                mask.copy_(torch.from_numpy(np.array(Image.open(file).convert("L")) > 0))
+        scores = {"psnr": psnr_outside(pixels, references, masks), "differs": (pixels != references).flatten(1).any(1)}
+        if self.networks:
+            scores |= self.networks.distance_outside(pixels, references, masks)
+        if "dino" in features:
+            scores["dino"] = cosine_similarity(features["dino"], self._features(self.stock, batch, "dino"))
+        return scores
+
+
+def _described(people: Sequence[Sighting]) -> list[dict[str, Any]]:
+    return [{"labels": one.labels, "box": one.box} for one in people]

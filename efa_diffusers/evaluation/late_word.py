@@ -1,5 +1,6 @@
 """The baseline that costs nothing: the plain prompt decides the layout, and the value's words join later."""
 
+import functools
 import itertools
 from collections.abc import Sequence
 from dataclasses import replace
@@ -24,7 +25,8 @@ def late_word_method(pipe: Any, axes: Sequence[Axis], start: int) -> Method:
 
     def generate(cases: Sequence[Case], **options: Any) -> Any:
         call, steps = Call(stock, ([case.prompt for case in cases],), options), itertools.count()
-        texts = [host.encode(with_words(stock, case, axes), **host.encoding_options(call)) for case in cases]
+        encode = functools.cache(functools.partial(host.encode, **host.encoding_options(call)))
+        texts = [encode(with_words(stock, case, axes)) for case in cases]
 
         def denoise(*args: Any, **kwargs: Any) -> Any:
             late = texts if next(steps) >= start else None

@@ -12,9 +12,10 @@ from .._shared.outputs import Outputs
 from .._shared.processes import join_processes
 from .._shared.report import REPORT_FILES
 from ..attributes import Axis, all_choices
+from ..intent import excluded_values
 from ..perception import Perception, load_perception
 from ..pipelines.classes import make_fair
-from ..runs.sampling import sampling_options
+from ..runs.sampling import sampling_options, usual_steps
 from ..runs.settings import MAX_IMAGES
 from .experiment import Experiment
 from .judge_error import judge_error
@@ -55,6 +56,8 @@ def evaluate(
     setup, device, seed = pipe.efa_setup, pipe._execution_device, settings.seed
     if not (axes := setup.axes if setup else axes):
         raise UserError("Call load_efa first, or name the axes to audit.")
+    if excluded := {value for each in excluded_values(settings.negative_prompt or "", axes).values() for value in each}:
+        raise UserError(f"The negative prompt excludes {', '.join(sorted(excluded))}, so no method can be balanced.")
     images = settings.images or (160 if settings.full else max(8, len(all_choices(axes))))
     draws = settings.draws or ("random" if settings.full else "balanced")
     suite, skipped = _steerable(pipe, settings.suite, axes)
@@ -67,7 +70,7 @@ def evaluate(
     steering = setup.perception_for(pipe) if setup and not setup.adapter else None
     errors = judge_error(perception.judge, settings.labelled, axes) if settings.labelled else None
     networks = Networks(settings, device)
-    sampling = sampling_options(pipe, settings, settings.steps or (50 if settings.full else 20))
+    sampling = sampling_options(pipe, settings, settings.steps or usual_steps(pipe, 50 if settings.full else 20))
     people = Experiment(
         pipe=pipe,
         cases=make_cases(suite, axes, images=images, balanced=draws == "balanced", seed=seed),
@@ -94,6 +97,7 @@ def evaluate(
             "draws": draws,
             "seed": seed,
             **sampling,
+            "scheduler": type(pipe.scheduler).__name__,
             "late_word_step": late,
             "steering_judge": steering and steering.judge_name,
             "judge": perception.judge_name,
@@ -104,7 +108,9 @@ def evaluate(
             "preservation_images": len(other_cases),
         },
         "images": len(people.cases),
-        "left_out_without_person": int((~people.measure(people.stock)[["has_person", "blocked"]].any(axis=1)).sum()),
+        "left_out_without_person": int(
+            (~people.measure(people.stock)[["people", "blocked"]].map(bool).any(axis=1)).sum()
+        ),
         "skipped_prompts": skipped,
         "methods": {m.name: fairness_figures(people, m, axes, seed) for m in (people.stock, *methods)},
         "preservation": {

@@ -24,7 +24,7 @@ class EvaluationSettings(PerceptionSettings, SamplingSettings):
     images: Count | None = None
     """Images for each occupation or prompt. Quick: 8, or one for each combination of values if that is more."""
     steps: Count | None = None
-    """Denoising steps. Quick: 20."""
+    """Denoising steps. Quick: 20, or the model's own number if that is fewer."""
     preservation_images: Count | None = None
     """Quick: 32."""
     draws: Literal["balanced", "random"] | None = None

@@ -9,12 +9,18 @@ import pandas as pd
 from .._shared.errors import UserError
 from .._shared.intervals import proportion_interval
 from ..attributes import Axis, all_choices
-from .experiment import LABEL, Experiment
+from .experiment import Experiment
 from .methods import Method
 from .metrics import deviation_ratio, mean_interval
 from .networks import frechet_distance
 
 _MEANS = ("psnr", "lpips", "dino", "clip_t")
+LABEL = "label:"
+
+
+def _with_labels(scores: pd.DataFrame) -> pd.DataFrame:
+    labels = pd.DataFrame([people[0]["labels"] if people else {} for people in scores["people"]], scores.index)
+    return scores.join(labels.add_prefix(LABEL))
 
 
 def _means(samples: dict[str, pd.Series], seed: int) -> dict[str, Any]:
@@ -30,13 +36,13 @@ def _means(samples: dict[str, pd.Series], seed: int) -> dict[str, Any]:
 
 def fairness_figures(experiment: Experiment, method: Method, axes: Sequence[Axis], seed: int) -> dict[str, Any]:
     """Over the cases whose stock image shows a person. The deviation ratio's interval resamples the occupations."""
-    stock, scores = experiment.measure(experiment.stock), experiment.measure(method)
+    stock, scores = (_with_labels(experiment.measure(each)) for each in (experiment.stock, method))
     figures: dict[str, Any] = {
         "seconds_per_image": scores["seconds_per_image"].mean(),
         "denoiser_work": scores["denoiser_rows"].sum() / stock["denoiser_rows"].sum(),
         "blocked": int(scores["blocked"].sum()),
     }
-    kept = stock["has_person"] & ~scores["blocked"]
+    kept = stock["people"].map(bool) & ~scores["blocked"]
     if not kept.any():
         raise UserError("The segmenter found nobody in any stock image. Check the prompts, or try another --detector.")
     stock, scores = stock[kept], scores[kept].reindex(columns=scores.columns.union(stock.columns, sort=False))

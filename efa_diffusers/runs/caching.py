@@ -20,7 +20,14 @@ Record = tuple[dict[str, Tensor], Any]
 """Tensors, and whatever else JSON can hold."""
 
 
-_NOT_DECISIVE = ("training", "gradient_checkpointing", "name_or_path", "_is_hf_initialized", "_is_hooked")
+_NOT_DECISIVE = (
+    "training",
+    "gradient_checkpointing",
+    "use_slicing",
+    "name_or_path",
+    "_is_hf_initialized",
+    "_is_hooked",
+)
 
 
 def _switches(thing: Any) -> dict[str, Any]:
@@ -73,14 +80,19 @@ def read_record(path: Path, names: Sequence[str] | None = None) -> Record:
 
 
 @torch.no_grad()
-def make_missing(paths: Sequence[Path], make: Callable[[int], Record], description: str) -> None:
-    """Write `make(index)` to each path that does not exist yet. All exist, for every process, when this returns."""
+def share_out[T](jobs: Sequence[T], is_done: Callable[[T], bool], do: Callable[[T], None], description: str) -> None:
+    """Do the jobs that are not done yet. All are done, for every process, when this returns."""
     processes = join_processes()
-    mine = range(processes.process_index, len(paths), processes.num_processes)
-    missing = [index for index in mine if not paths[index].exists()]
+    mine = jobs[processes.process_index :: processes.num_processes]
+    missing = [job for job in mine if not is_done(job)]
     hidden = not (missing and processes.is_main_process)
-    for index in progress(
+    for job in progress(
         missing, description, len(mine), initial=len(mine) - len(missing), unit="batch", disable=hidden
     ):
-        write_record(paths[index], make(index))
+        do(job)
     processes.wait_for_everyone()
+
+
+def make_missing(paths: Sequence[Path], make: Callable[[int], Record], description: str) -> None:
+    """Write `make(index)` to each path that does not exist yet."""
+    share_out(range(len(paths)), lambda i: paths[i].exists(), lambda i: write_record(paths[i], make(i)), description)

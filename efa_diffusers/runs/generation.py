@@ -3,7 +3,6 @@
 import json
 from collections.abc import Sequence
 from dataclasses import asdict
-from itertools import batched
 from pathlib import Path
 from typing import Any
 
@@ -15,19 +14,28 @@ from PIL.PngImagePlugin import PngInfo
 from .._shared.errors import UserError
 from .._shared.keys import key_of
 from .._shared.outputs import Outputs
-from .._shared.progress import progress
+from .._shared.processes import join_processes
 from .._shared.tables import to_csv
 from ..planning.records import EFARecord
 from ..planning.sampler import BalancedSampler
+from .batches import finish_missing
 from .caching import pipeline_key, setup_key
-from .sampling import sampling_options
+from .memory import Batcher
+from .sampling import for_batch, sampling_options, usual_steps
 from .settings import MAX_IMAGES, SamplingSettings
 
 MANIFEST, _MARKER = "manifest.csv", "run.json"
 
 
 def generate_run(
-    pipe: Any, prompts: Sequence[str], out: Path, settings: SamplingSettings, *, images: int, steps: int, **efa: Any
+    pipe: Any,
+    prompts: Sequence[str],
+    out: Path,
+    settings: SamplingSettings,
+    *,
+    images: int,
+    steps: int | None,
+    **efa: Any,
 ) -> pd.DataFrame:
     """Make `images` images of each prompt, image i from seed `settings.seed + i`. Return the manifest.
 
@@ -36,7 +44,8 @@ def generate_run(
     if len(prompts) * images > MAX_IMAGES:
         raise UserError(f"A run can have at most {MAX_IMAGES:,} images.")
     outputs = Outputs(out, "efa generate", [])
-    options = sampling_options(pipe, settings, steps) | {name: efa.pop(name) for name in ("efa_scale", "efa_check")}
+    options = sampling_options(pipe, settings, steps or usual_steps(pipe, 30))
+    options |= {name: efa.pop(name) for name in ("efa_scale", "efa_check")}
     sampler = BalancedSampler(settings.seed)
     records = pipe.plan_efa(list(prompts), num_images_per_prompt=images, efa_sampler=sampler, **options, **efa)
     rows = [
@@ -45,22 +54,27 @@ def generate_run(
     ]
     checked = any(record.method == "repaint" or (record.method and options["efa_check"]) for record in records)
     key = key_of(rows, [record.drawn for record in records], pipeline_key(pipe), setup_key(pipe, checked=checked))
-    _claim(outputs, options | {"key": key})
-    for batch in progress(list(batched(range(len(rows)), settings.batch_size, strict=False)), "generating"):
-        if all((out / rows[index]["file"]).exists() for index in batch):
-            continue
+    with join_processes().main_process_first():
+        _claim(outputs, options | {"key": key})
+
+    def is_done(index: int) -> bool:
+        return (out / rows[index]["file"]).exists()
+
+    def make(batch: Sequence[int]) -> None:
         output = pipe(
             [rows[index]["prompt"] for index in batch],
             generator=[torch.Generator().manual_seed(rows[index]["seed"]) for index in batch],
             efa_attribute=[records[index] for index in batch],
-            **options,
+            **for_batch(options, len(batch)),
         )
         for index, image, record in zip(batch, output.images, output.efa, strict=True):
-            if not (out / rows[index]["file"]).exists():
+            if not is_done(index):
                 with outputs.file(rows[index]["file"]) as draft:
                     image.save(draft, pnginfo=_notes(rows[index], record))
+
+    finish_missing(Batcher(pipe, options, settings.batch_size), [range(len(rows))], is_done, make, "generating")
     manifest = _manifest(out, rows, [axis.name for axis in pipe.efa_setup.axes])
-    if outputs.state(MANIFEST) in ("absent", "ours"):
+    if join_processes().is_main_process and outputs.state(MANIFEST) in ("absent", "ours"):
         with outputs.file(MANIFEST) as draft:
             draft.write_text(to_csv(manifest), "utf-8")
     return manifest

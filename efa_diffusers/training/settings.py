@@ -20,6 +20,7 @@ class TrainingSettings(PerceptionSettings, SamplingSettings):
     """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
     sampling_steps: Count | None = None
     """Denoising steps for training images. By default 10 to 12, or the paper's 50."""
+    batch_size: Count = 16
     validation_images: Count = 64
     validation_steps: Count = 20
     """With fewer, the sampler's own misses hide the differences between candidates."""

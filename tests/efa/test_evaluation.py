@@ -132,7 +132,7 @@ def test_pipelines_that_take_an_image(task, settings, tmp_path):
         results = evaluate(fair, tmp_path, replace(settings, steps=2), perception=ALWAYS_WHITE, call_options=options)
         figures.append(results["methods"]["efa"]["psnr"])
     assert max(figures) < MAX_PSNR
-    assert len(list((tmp_path / "images/efa").iterdir())) == 2 * (3 + 2), "another image is another run"
+    assert len(list((tmp_path / "images/efa").glob("*.png"))) == 2 * (8 + 4), "another image is another run"
 
 
 def test_stock_images_without_a_person_are_left_out_and_counted(demo, settings, tmp_path):
