@@ -13,6 +13,7 @@ from .._shared.keys import key_of, model_key
 from ..attributes import Axis, with_standard_axes
 from ..hosts import BESIDE_MODEL
 from .base import Judge, Perception, Segmenter
+from .group_reader import GroupReader, load_reader
 from .scene_reader import CONFIG_FILE, SceneReader
 from .settings import PerceptionSettings
 
@@ -34,7 +35,7 @@ def load_perception(
     """
     folders = [Path(pipe.name_or_path or "", BESIDE_MODEL, name) for name in _OWN if scoring or name != SCORING_FOLDER]
     folder = next((each for each in folders if pipe.name_or_path and (each / CONFIG_FILE).is_file()), None)
-    own, own_name = (SceneReader.load(folder), _OWN[folder.name]) if folder else (None, "")
+    own, own_name = (load_reader(folder), _OWN[folder.name]) if folder else (None, "")
     judges = _load_judges(own, own_name, axes, settings, device, scoring)
     segment, segmenter_name = _load_segmenter(own, own_name, settings, device)
 
@@ -49,7 +50,7 @@ def load_perception(
         judge_name=", ".join(judges),
         segmenter_name=segmenter_name,
         identity=key_of(_REVISION, with_standard_axes(axes), files),
-        crop=own_name not in judges,
+        crop=own_name not in judges or isinstance(own, GroupReader),
     )
 
 

@@ -5,7 +5,7 @@ from PIL import Image
 from scipy.ndimage import binary_fill_holes, distance_transform_edt
 from torch import Tensor
 
-_WHOLE_PERSON = "whole_person"
+_WHOLE_PERSON, _WHOLE_PICTURE = "whole_person", "whole_picture"
 _GRID = 192  # a silhouette's proportions need no more pixels than this
 # In units of the silhouette's greatest thickness, which is the torso's, or the head's in a close portrait.
 _THINNEST_HEAD, _HEADROOM = 0.25, 0.1
@@ -28,18 +28,24 @@ def person_crop(image: Image.Image, mask: Tensor) -> Image.Image:
     left, top, right, bottom = box
     longest = max(right - left, bottom - top)
     person = _square(image, (left + right) / 2, (top + bottom) / 2, 1.1 * longest)
+    person.info[_WHOLE_PICTURE] = image
     if right - left > 1.5 * (bottom - top):  # lying down or cut off, so the head need not be at the top
         return person
     x, y, thickness = _top_of_head(outline.crop(box))
     side = float(np.interp((bottom - top) / thickness, _HEIGHTS, _SIDES)) * thickness
     crop = _square(image, left + x, top + y - _HEADROOM * thickness + side / 2, side)
-    crop.info[_WHOLE_PERSON] = person
+    crop.info |= {_WHOLE_PERSON: person, _WHOLE_PICTURE: image}
     return crop
 
 
 def whole_person(crop: Image.Image) -> Image.Image:
     """All of the person whose head a `person_crop` shows. Any other image is returned as it is."""
     return crop.info.get(_WHOLE_PERSON, crop)
+
+
+def whole_picture(crop: Image.Image) -> Image.Image:
+    """The picture from which a `person_crop` was cut. Any other image is returned as it is."""
+    return crop.info.get(_WHOLE_PICTURE, crop)
 
 
 def _top_of_head(outline: Image.Image) -> tuple[float, float, float]:

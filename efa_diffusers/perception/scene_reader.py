@@ -3,7 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
 import torch
 from PIL import Image
@@ -15,7 +15,7 @@ from .._shared.tensors import read_tensors, write_tensors
 from .labels import Label
 
 CONFIG_FILE, _WEIGHTS_FILE = "scene_reader.json", "scene_reader.safetensors"
-_SIZE, _SMALLEST_PERSON = 64, 0.02
+SIZE, _SMALLEST_PERSON = 64, 0.02
 
 
 def _stage(inputs: int, outputs: int) -> nn.Sequential:
@@ -25,6 +25,8 @@ def _stage(inputs: int, outputs: int) -> nn.Sequential:
 
 
 class SceneReader(nn.Module):
+    maps = 1
+
     def __init__(self, labels: Mapping[str, Sequence[str]], width: int = 16) -> None:
         super().__init__()
         self.labels, self.width = {name: list(values) for name, values in labels.items()}, width
@@ -32,7 +34,7 @@ class SceneReader(nn.Module):
         self.coarse = nn.Sequential(_stage(2 * width, 2 * width), _stage(2 * width, 3 * width))
         self.classifier = nn.Linear(3 * width, sum(map(len, self.labels.values())))
         self.masker = nn.Sequential(
-            nn.Conv2d(5 * width, 32, 3, 1, 1), nn.SiLU(), nn.Conv2d(32, 16, 3, 1, 1), nn.PixelShuffle(4)
+            nn.Conv2d(5 * width, 32, 3, 1, 1), nn.SiLU(), nn.Conv2d(32, 16 * self.maps, 3, 1, 1), nn.PixelShuffle(4)
         )
 
     def forward(self, pictures: Tensor) -> tuple[dict[str, Tensor], Tensor]:
@@ -44,24 +46,33 @@ class SceneReader(nn.Module):
         return dict(zip(self.labels, logits, strict=True)), mask
 
     @torch.no_grad()
-    def _read(self, images: Sequence[Image.Image]) -> tuple[dict[str, Tensor], Tensor]:
-        pictures = torch.stack([to_tensor(image.convert("RGB").resize((_SIZE, _SIZE))) for image in images])
+    def _read(self, images: Sequence[Image.Image], size: tuple[int, int]) -> tuple[dict[str, Tensor], Tensor]:
+        pictures = torch.stack([to_tensor(image.convert("RGB").resize(size)) for image in images])
         return self(pictures * 2 - 1)
 
-    def judge(self, images: Sequence[Image.Image]) -> dict[str, list[str]]:
-        logits = self._read(images)[0]
+    def _labels(self, logits: dict[str, Tensor]) -> dict[str, list[str]]:
         return {
             name: [Label(values[int(row.argmax())], float(row.max())) for row in logits[name].softmax(1)]
             for name, values in self.labels.items()
         }
 
+    def _maps(self, images: Sequence[Image.Image], size: tuple[int, int]) -> Tensor:
+        return interpolate(self._read(images, size)[1], images[0].size[::-1], mode="bilinear") > 0
+
+    def judge(self, images: Sequence[Image.Image]) -> dict[str, list[str]]:
+        return self._labels(self._read(images, (SIZE, SIZE))[0])
+
     def segment(self, images: Sequence[Image.Image]) -> Tensor:
-        masks = interpolate(self._read(images)[1], images[0].size[::-1], mode="bilinear")[:, 0] > 0
+        masks = self._maps(images, (SIZE, SIZE))[:, 0]
         return masks & (masks.float().mean((1, 2), keepdim=True) > _SMALLEST_PERSON)
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return {"labels": self.labels, "width": self.width}
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / CONFIG_FILE).write_text(json.dumps({"labels": self.labels, "width": self.width}, indent=2) + "\n")
+        (folder / CONFIG_FILE).write_text(json.dumps(self.config, indent=2) + "\n")
         write_tensors(folder / _WEIGHTS_FILE, {name: value.half() for name, value in self.state_dict().items()})
 
     @classmethod
