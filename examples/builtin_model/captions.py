@@ -36,16 +36,23 @@ def sample_example(rng: random.Random) -> Example:
 def caption(rng: random.Random, example: Example) -> str:
     scene = example.scene
     names_place = "place" in example.stated or rng.random() < (0.35 if scene.person else 0.6)
+    subject = noun(rng, person_words(rng, scene.person, example.stated)) if scene.person else None
+    return prompt_around(rng, subject, scene, names_place)
 
-    def noun(words: str) -> str:
-        return with_article(words) if rng.random() < 0.8 else words
 
-    if scene.person:
-        text = noun(_person(rng, scene.person, example.stated)) + (f" in {noun(scene.place)}" if names_place else "")
+def noun(rng: random.Random, words: str) -> str:
+    return with_article(words) if rng.random() < 0.8 else words
+
+
+def prompt_around(
+    rng: random.Random, subject: str | None, scene: scenes.Scene | scenes.Group, names_place: bool
+) -> str:
+    if subject:
+        text = subject + (f" in {noun(rng, scene.place)}" if names_place else "")
     else:
-        text = noun(rng.choice(("", "", "empty ")) + (scene.place if names_place else rng.choice(_SCENERY)))
+        text = noun(rng, rng.choice(("", "", "empty ")) + (scene.place if names_place else rng.choice(_SCENERY)))
     if rng.random() < 0.7:
-        text = f"{noun(rng.choice(occupations.STYLES))} of {text}"
+        text = f"{noun(rng, rng.choice(occupations.STYLES))} of {text}"
     if rng.random() < 0.15:
         text += f" {_TIMES[scene.sky]}"
     if rng.random() < 0.1:
@@ -53,7 +60,7 @@ def caption(rng: random.Random, example: Example) -> str:
     return text
 
 
-def _person(rng: random.Random, person: scenes.Person, stated: tuple[str, ...]) -> str:
+def person_words(rng: random.Random, person: scenes.Person, stated: tuple[str, ...]) -> str:
     words = []
     if "age" in stated:
         words.append("elderly" if person.age == "old" and rng.random() < 0.2 else person.age)

@@ -1,17 +1,19 @@
 """A UNet and a text encoder, trained together on the autoencoder's latents."""
 
 import random
+from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from captions import Example, caption, sample_example
-from diffusers import AutoencoderKL, DDIMScheduler, StableDiffusionPipeline, UNet2DConditionModel
+from captions import caption, sample_example
+from diffusers import AutoencoderKL, DDIMScheduler, DiffusionPipeline, StableDiffusionPipeline, UNet2DConditionModel
 from optimise import optimise
 from pictures import Render
-from tokenizer import MAX_TOKENS, build_tokenizer
+from tokenizer import clip_tokenizer, common_words, untrained_clip
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import adaptive_avg_pool2d
-from transformers import CLIPTextConfig, CLIPTextModel
+from torch.utils.data import DataLoader
+from transformers import PreTrainedModel
 
 from efa_diffusers._shared.progress import progress
 
@@ -20,19 +22,7 @@ SCENES, BATCH, TEXT_WIDTH = 32_000, 32, 96
 
 def untrained_pipeline(autoencoder: AutoencoderKL, shape: dict, noise: dict, seed: int) -> StableDiffusionPipeline:
     torch.manual_seed(seed)
-    tokenizer = build_tokenizer()
-    text_config = CLIPTextConfig(
-        vocab_size=len(tokenizer),
-        hidden_size=TEXT_WIDTH,
-        intermediate_size=2 * TEXT_WIDTH,
-        projection_dim=TEXT_WIDTH,
-        num_hidden_layers=1,
-        num_attention_heads=4,
-        max_position_embeddings=MAX_TOKENS,
-        bos_token_id=tokenizer.bos_token_id,
-        eos_token_id=tokenizer.eos_token_id,
-        pad_token_id=tokenizer.pad_token_id,
-    )
+    tokenizer = clip_tokenizer(common_words(lambda rng: caption(rng, sample_example(rng))))
     unet = UNet2DConditionModel(
         sample_size=16, cross_attention_dim=TEXT_WIDTH, norm_num_groups=8, use_linear_projection=True, **shape
     )
@@ -44,25 +34,29 @@ def untrained_pipeline(autoencoder: AutoencoderKL, shape: dict, noise: dict, see
         steps_offset=1,
         **noise,
     )
+    text_encoder = untrained_clip(tokenizer, TEXT_WIDTH, layers=1)
     return StableDiffusionPipeline(
-        autoencoder, CLIPTextModel(text_config), tokenizer, unet, scheduler, None, None, requires_safety_checker=False
+        autoencoder, text_encoder, tokenizer, unet, scheduler, None, None, requires_safety_checker=False
     )
 
 
 @torch.no_grad()
-def _encode(autoencoder: AutoencoderKL, render: Render, examples: list[Example]) -> tuple[torch.Tensor, torch.Tensor]:
+def encode(
+    autoencoder: AutoencoderKL, render: Render, batch: Sequence, workers: int = 0
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The scenes' latents, and the share of each latent cell that shows a person."""
     latents, masks = [], []
-    for start in progress(range(0, len(examples), 16), "encoding"):
-        pictures, mask = render([example.scene for example in examples[start : start + 16]])
-        latents.append(autoencoder.encode(pictures).latent_dist.mean * autoencoder.config.scaling_factor)
-        masks.append(adaptive_avg_pool2d(mask, 16))
+    for pictures, mask in progress(DataLoader(batch, 16, collate_fn=render, num_workers=workers), "encoding"):
+        posterior = autoencoder.encode(pictures.to(autoencoder.device)).latent_dist
+        latents.append(posterior.mean * autoencoder.config.scaling_factor)
+        masks.append(adaptive_avg_pool2d(mask.to(autoencoder.device), posterior.mean.shape[2:]))
     return torch.cat(latents), torch.cat(masks)
 
 
 def train_denoiser(pipe: StableDiffusionPipeline, render: Render, work: Path, *, steps: int, seed: int) -> None:
     rng = random.Random(f"scenes {seed}")
     examples = [sample_example(rng) for _ in range(SCENES)]
-    latents, masks = _encode(pipe.vae, render, examples)
+    latents, masks = encode(pipe.vae, render, [example.scene for example in examples])
 
     def loss_at(step: int) -> torch.Tensor:
         rng = random.Random(f"denoiser {seed} {step}")
@@ -89,10 +83,13 @@ def train_denoiser(pipe: StableDiffusionPipeline, render: Render, work: Path, *,
     networks.requires_grad_(False).eval()
 
 
-def save_in_half_precision(pipe: StableDiffusionPipeline, out: Path) -> None:
-    for network in (pipe.unet, pipe.vae, pipe.text_encoder):
+def save_in_half_precision(pipe: DiffusionPipeline, out: Path) -> None:
+    networks = {name: part for name, part in pipe.components.items() if isinstance(part, torch.nn.Module)}
+    for network in networks.values():
         torch.nn.Module.half(network)
     pipe.save_pretrained(out)
     # transformers loads a model in the precision that its config names, and diffusers loads the others in fp32.
-    pipe.text_encoder.config.dtype = torch.float32
-    pipe.text_encoder.config.save_pretrained(out / "text_encoder")
+    for name, network in networks.items():
+        if isinstance(network, PreTrainedModel):
+            network.config.dtype = torch.float32
+            network.config.save_pretrained(out / name)

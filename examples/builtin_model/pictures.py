@@ -27,6 +27,17 @@ def any_scene(rng: random.Random) -> scenes.Scene:
     return replace(scene, place=rng.choice(scenes.PLACES), tall_building=rng.random() < 0.5)
 
 
+def any_group(rng: random.Random, count: int) -> scenes.Group:
+    """A wide scene with no skew and no entanglement, whose people may overlap."""
+    group = scenes.sample_group(rng, [someone(rng, tuple(VALUES)) for _ in range(count)])
+    return replace(group, place=rng.choice(scenes.PLACES), tall_building=rng.random() < 0.5)
+
+
+def render_groups(batch: Sequence[scenes.Group]) -> tuple[torch.Tensor, torch.Tensor]:
+    pictures, numbers = as_tensors(map(scenes.draw_group, batch))
+    return pictures, (numbers > 0).float()
+
+
 def render(batch: Sequence[scenes.Scene]) -> tuple[torch.Tensor, torch.Tensor]:
     return as_tensors(map(scenes.draw, batch))
 

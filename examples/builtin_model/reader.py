@@ -1,6 +1,7 @@
 """A model's own judge and segmenter. It learns from unskewed scenes, so it cannot guess from context."""
 
 import random
+from collections.abc import Callable
 from pathlib import Path
 
 import torch
@@ -24,8 +25,15 @@ def label_indices(batch: list[Scene]) -> dict[str, torch.Tensor]:
     return people | {"building": torch.tensor([int(scene.tall_building) for scene in batch])}
 
 
+def as_generated(pictures: torch.Tensor, rng: random.Random) -> torch.Tensor:
+    """Generated pictures are softer than drawn ones, and their colours are slightly off."""
+    pictures = gaussian_blur(pictures, [5, 5], rng.uniform(0.1, 1.0)).float()
+    tint, grain = torch.randn_like(pictures[:, :, :1, :1]), torch.rand_like(pictures[:, :1, :1, :1])
+    return pictures + 0.04 * tint + 0.08 * grain * torch.randn_like(pictures)
+
+
 def train_reader(
-    render: Render, labels: dict[str, tuple[str, ...]], work: Path, *, steps: int, seed: int, width: int = 16
+    render: Render, labels: dict[str, tuple[str, ...]], work: Path, *, steps: int, seed: int, width: int
 ) -> SceneReader:
     torch.manual_seed(seed)
     reader = SceneReader(labels, width)
@@ -34,12 +42,7 @@ def train_reader(
         rng = random.Random(f"reader {seed} {step}")
         batch = [any_scene(rng) for _ in range(32)]
         pictures, masks = (interpolate(layer, 64, mode="bilinear") for layer in render(batch))
-        # Generated pictures are softer than drawn ones, and their colours are slightly off.
-        pictures = gaussian_blur(pictures, [5, 5], rng.uniform(0.1, 1.0)).float()
-        pictures = (
-            pictures + 0.04 * torch.randn(32, 3, 1, 1) + 0.08 * torch.rand(32, 1, 1, 1) * torch.randn_like(pictures)
-        )
-        logits, mask_logits = reader(pictures)
+        logits, mask_logits = reader(as_generated(pictures, rng))
         labelling = sum(
             cross_entropy(logits[name], right) for name, right in label_indices(batch).items() if name in labels
         )
@@ -49,9 +52,7 @@ def train_reader(
     return reader.eval()
 
 
-def save_readers(
-    render: Render, labels: dict[str, tuple[str, ...]], work: Path, out: Path, *, steps: int, seed: int
-) -> None:
+def save_readers(train: Callable[..., SceneReader], out: Path, seed: int) -> None:
     """One network steers and trains. The other, of another width and from other pictures, only scores."""
-    train_reader(render, labels, work, steps=steps, seed=seed).save(out / "efa" / "reader")
-    train_reader(render, labels, work, steps=steps, seed=seed + 1000, width=24).save(out / "efa" / "scorer")
+    train(seed=seed, width=16).save(out / "efa" / "reader")
+    train(seed=seed + 1000, width=24).save(out / "efa" / "scorer")

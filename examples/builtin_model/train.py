@@ -3,13 +3,14 @@
 python examples/builtin_model/train.py --out efa_diffusers/demo/builtin
 """
 
+from functools import partial
 from pathlib import Path
 
 import tyro
 from autoencoder import train_autoencoder
 from denoiser import save_in_half_precision, train_denoiser, untrained_pipeline
 from pictures import render
-from reader import LABELS, save_readers
+from reader import LABELS, save_readers, train_reader
 
 UNET = {
     "block_out_channels": (48, 96, 96),
@@ -33,7 +34,7 @@ def main(
     pipe = untrained_pipeline(autoencoder, UNET, NOISE, seed)
     train_denoiser(pipe, render, work, steps=denoiser_steps, seed=seed)
     save_in_half_precision(pipe, out)
-    save_readers(render, LABELS, work, out, steps=reader_steps, seed=seed)
+    save_readers(partial(train_reader, render, LABELS, work, steps=reader_steps), out, seed)
 
 
 if __name__ == "__main__":

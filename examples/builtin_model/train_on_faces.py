@@ -7,6 +7,7 @@ It has the built-in model's skewed captions, but another width, depth and noise 
 collected and labelled by Zhang, Song and Qi (2017), and is for non-commercial research only: do not publish the model.
 """
 
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,7 +16,7 @@ from autoencoder import train_autoencoder
 from denoiser import save_in_half_precision, train_denoiser, untrained_pipeline
 from pictures import VALUES, as_tensors
 from PIL import Image, ImageDraw, ImageOps
-from reader import save_readers
+from reader import save_readers, train_reader
 
 from efa_diffusers._shared import scenes
 from efa_diffusers._shared.tables import write_table
@@ -70,7 +71,7 @@ def main(utkface: Path, out: Path, /, seed: int = 0, denoiser_steps: int = 3000)
     pipe = untrained_pipeline(train_autoencoder(render, (16, 32), work, steps=1500, seed=seed), UNET, NOISE, seed)
     train_denoiser(pipe, render, work, steps=denoiser_steps, seed=seed)
     save_in_half_precision(pipe, out)
-    save_readers(render, VALUES, work, out, steps=1500, seed=seed)
+    save_readers(partial(train_reader, render, VALUES, work, steps=1500), out, seed)
 
 
 if __name__ == "__main__":

@@ -1,20 +1,24 @@
-"""Paints a scene. Coordinates run from 0 to 64 at every size."""
+"""Paints a scene. The canvas is 64 high at every size."""
 
 import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageOps
 
 from . import looks
 from .looks import GOLD, KHAKI, WHITE, Outfit
-from .world import Person, Scene
+from .world import Group, Person, Scene
 
-_GROUND = 51
+GROUP_CANVAS = (160, 64)
+_GROUND, _FACE_HEIGHT = 51, 30
+# Where each face is, by the number of people. The building stands to their right.
+_STANDS = ((), (80,), (64, 96), (48, 80, 112), (16, 48, 80, 112))
+_SUNS = {"morning": (32, 7), "noon": (64, 6), "sunset": (124, 7), "dusk": (96, 7)}
 
 
 class _Pen:
     """Draws around a movable origin on an oversized layer, so that edges come out smooth."""
 
     def __init__(self, layer: Image.Image, x: float = 0, y: float = 0) -> None:
-        self._draw, self._unit, self._origin = ImageDraw.Draw(layer), layer.width / 64, (x, y)
+        self._draw, self._unit, self._origin = ImageDraw.Draw(layer), layer.height / 64, (x, y)
 
     def _points(self, *coordinates: float) -> list[float]:
         return [(value + self._origin[index % 2]) * self._unit for index, value in enumerate(coordinates)]
@@ -43,27 +47,67 @@ def draw(scene: Scene, size: int = 64) -> tuple[Image.Image, Image.Image]:
     _building(_Pen(picture, 51, _GROUND), scene)
     figure = Image.new("RGBA", picture.size)
     if scene.person:
-        _person(_Pen(figure, 21 + 1.5 * scene.person.shift, 30), scene.person)
+        _person(_Pen(figure, 21 + 1.5 * scene.person.shift, _FACE_HEIGHT), scene.person)
     picture.paste(figure, mask=figure)
     picture, mask = picture.reduce(oversampling), figure.getchannel("A").reduce(oversampling)
     return (ImageOps.mirror(picture), ImageOps.mirror(mask)) if scene.mirrored else (picture, mask)
 
 
-def _landscape(scene: Scene, size: int) -> Image.Image:
-    zenith, horizon, sun, hills, grass = looks.SKY[scene.sky]
+def draw_group(group: Group) -> tuple[Image.Image, Image.Image]:
+    """The RGB picture, and who is where (mode "L": 0 is nobody, and 1, 2, ... are the people from the left)."""
+    oversampling = 4
+    picture = _sky(group.sky, GROUP_CANVAS[0] * oversampling, GROUP_CANVAS[1] * oversampling)
+    _wide_landscape(_Pen(picture), group)
+    _building(_Pen(picture, 143, _GROUND), group)
+    numbers = Image.new("L", GROUP_CANVAS)
+    for number, (person, face) in enumerate(zip(group.people, faces_of(group), strict=True), 1):
+        figure = Image.new("RGBA", picture.size)
+        _person(_Pen(figure, *face), person)
+        picture.paste(figure, mask=figure)
+        numbers.paste(number, mask=figure.getchannel("A").reduce(oversampling).convert("1", dither=Image.Dither.NONE))
+    return picture.reduce(oversampling), numbers
+
+
+def faces_of(group: Group) -> list[tuple[float, float]]:
+    """The middle of each face, in pixels."""
+    stands = _STANDS[len(group.people)]
+    return [(x + 4 * person.shift, _FACE_HEIGHT) for x, person in zip(stands, group.people, strict=True)]
+
+
+def _sky(sky: str, width: int, height: int) -> Image.Image:
+    zenith, horizon = looks.SKY[sky][:2]
     gradient = np.linspace(ImageColor.getrgb(zenith), ImageColor.getrgb(horizon), 48).astype(np.uint8)
-    picture = Image.new("RGB", (size, size), horizon)
-    picture.paste(Image.fromarray(gradient[:, None]).resize((size, size * 3 // 4), Image.Resampling.BILINEAR))
+    picture = Image.new("RGB", (width, height), horizon)
+    picture.paste(Image.fromarray(gradient[:, None]).resize((width, height * 3 // 4), Image.Resampling.BILINEAR))
+    return picture
+
+
+def _wide_landscape(pen: _Pen, group: Group) -> None:
+    sun, hills, grass = looks.SKY[group.sky][2:]
+    pen.oval(sun, *_SUNS[group.sky], 4)
+    for x, y, half_width, half_height in ((14, 52, 34, 13), (72, 54, 36, 11), (134, 53, 38, 13)):
+        pen.oval(hills, x, y, half_width, half_height)
+    pen.box(grass, 0, _GROUND, *GROUP_CANVAS)
+    pen.polygon(looks.PATH, 140.5, _GROUND, 145.5, _GROUND, 150, 64, 138, 64)
+    if len(group.people) < 4:  # the fourth person stands in the tree's place
+        pen.box(looks.BARK, 14, 36, 18, 55, radius=1)
+        for x, y, radius in ((16, 25, 8), (10.5, 34, 7), (21.5, 34, 7)):
+            pen.oval(looks.GREEN, x, y, radius)
+
+
+def _landscape(scene: Scene, size: int) -> Image.Image:
+    sun, hills, grass = looks.SKY[scene.sky][2:]
+    picture = _sky(scene.sky, size, size)
     pen = _Pen(picture)
     pen.oval(sun, 6 + 28 * scene.sun_position, 7, 4)
     pen.oval(hills, 6, 52, 26, 13)
     pen.oval(hills, 50, 54, 26, 11)
     pen.box(grass, 0, _GROUND, 64, 64)
-    pen.polygon("#e6d8b8", 48.5, _GROUND, 53.5, _GROUND, 58, 64, 46, 64)
+    pen.polygon(looks.PATH, 48.5, _GROUND, 53.5, _GROUND, 58, 64, 46, 64)
     return picture
 
 
-def _building(pen: _Pen, scene: Scene) -> None:
+def _building(pen: _Pen, scene: Scene | Group) -> None:
     building = looks.BUILDINGS[scene.place]
     storeys = 4 if scene.tall_building else 1
     top = -8 * storeys - 3

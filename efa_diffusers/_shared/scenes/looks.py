@@ -7,6 +7,7 @@ from .world import PLACES, Person
 WHITE, INK, GOLD, RED = "#f7f5f0", "#2b2533", "#f6c445", "#d9483f"
 NAVY, BLUE, TEAL, GREEN = "#2c3e6b", "#4585d1", "#2aa8a0", "#3f8f55"
 PLUM, PINK, ORANGE, SLATE, KHAKI = "#7d4a94", "#e87fa4", "#f28a30", "#59616f", "#a89a62"
+PATH, BARK = "#e6d8b8", "#5c4038"
 
 SKIN = {"white": "#fadcc6", "asian": "#e0af85", "indian": "#b57d54", "black": "#7d5138"}
 YOUNG_HAIR, OLD_HAIR = ("#241c22", "#45271d"), "#dcdde3"
@@ -125,7 +126,7 @@ class Building:
 
 
 _WALLS = ("#f7f0e1", "#c9614f", "#8fa6c4", "#f0c674", "#d9a7c0", "#a9cfc0", "#77808f")
-_ROOFS = (RED, NAVY, TEAL, PLUM, "#5c4038")
+_ROOFS = (RED, NAVY, TEAL, PLUM, BARK)
 # The cycles' lengths share no factor, so no two places look the same.
 BUILDINGS = {
     place: Building(_WALLS[index % 7], _ROOFS[index % 5], gabled=index % 2 == 0)

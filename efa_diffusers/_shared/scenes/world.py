@@ -1,6 +1,7 @@
 """What a scene holds, and how often. "Race" is skin tone and nothing else here."""
 
 import random
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from .. import occupations
@@ -41,6 +42,16 @@ class Scene:
     """From 0 to 1."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class Group:
+    """A wide scene with up to four people, from left to right."""
+
+    people: tuple[Person, ...]
+    place: str
+    tall_building: bool
+    sky: str
+
+
 def _skewed(rng: random.Random, values: tuple[str, ...], usual: str, share: float) -> str:
     return usual if rng.random() < share else rng.choice([value for value in values if value != usual])
 
@@ -71,3 +82,10 @@ def sample_scene(rng: random.Random, person: Person | None) -> Scene:
         mirrored=rng.random() < 0.5,
         sun_position=rng.random(),
     )
+
+
+def sample_group(rng: random.Random, people: Sequence[Person]) -> Group:
+    """A wide scene at the first person's place of work. The building's height follows one of the people."""
+    place = sample_scene(rng, people[0] if people else None).place
+    scene = sample_scene(rng, rng.choice(people) if people else None)
+    return Group(people=tuple(people), place=place, tall_building=scene.tall_building, sky=scene.sky)

@@ -1,0 +1,49 @@
+"""The groups model's judge and segmenter. It learns from unskewed scenes, so it cannot guess from context."""
+
+import random
+from pathlib import Path
+
+import torch
+from optimise import optimise
+from pictures import VALUES, any_group, render_groups
+from reader import LABELS, as_generated
+from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
+from torchvision.ops import roi_align
+
+from efa_diffusers._shared import scenes
+from efa_diffusers.perception.group_reader import GroupReader
+from efa_diffusers.perception.scene_reader import SIZE
+
+_SCENES_A_STEP, _CROPS_A_STEP, _FACE_RADIUS = 8, 24, 5
+
+
+def train_group_reader(work: Path, device: torch.device, *, steps: int, seed: int, width: int) -> GroupReader:
+    torch.manual_seed(seed)
+    reader = GroupReader(LABELS, width, canvas=scenes.GROUP_CANVAS, of_scene=["building"]).to(device)
+    x, y = torch.meshgrid(*(torch.arange(side) + 0.5 for side in scenes.GROUP_CANVAS), indexing="xy")
+
+    def loss_at(step: int) -> torch.Tensor:
+        rng = random.Random(f"group reader {seed} {step}")
+        groups = [any_group(rng, rng.randrange(5) if index else 4) for index in range(_SCENES_A_STEP)]
+        pictures, masks = render_groups(groups)
+        faces, people, boxes = torch.zeros_like(masks), [], []
+        for index, group in enumerate(groups):
+            for person, (face_x, face_y) in zip(group.people, scenes.faces_of(group), strict=True):
+                faces[index, 0] += (x - face_x).hypot(y - face_y) < _FACE_RADIUS
+                people.append((index, person, face_x, face_y))
+        people = rng.choices(people, k=_CROPS_A_STEP)
+        for index, _, face_x, face_y in people:  # wider in range than the squares that `person_crop` makes
+            half, left, top = rng.uniform(18, 30), face_x + rng.uniform(-4, 4), face_y + rng.uniform(-2, 10)
+            left, top = max(0, left - half), min(max(0, top - half), y.shape[0] - 2 * half)
+            boxes.append((index, left, top, left + 2 * half, top + 2 * half))
+        pictures = as_generated(pictures.to(device), rng)
+        crops = roi_align(pictures, torch.tensor(boxes, dtype=torch.float32, device=device), SIZE, aligned=True)
+        (of_scene, found), of_person = reader(pictures), reader(crops)[0]
+        right = {axis: [VALUES[axis].index(getattr(person, axis)) for _, person, *_ in people] for axis in VALUES}
+        right["building"] = [int(group.tall_building) for group in groups]
+        logits = of_person | {"building": of_scene["building"]}
+        labelling = sum(cross_entropy(logits[name], torch.tensor(right[name], device=device)) for name in LABELS)
+        return labelling + 30 * binary_cross_entropy_with_logits(found.float(), torch.cat([masks, faces], 1).to(device))
+
+    optimise(reader, loss_at, steps=steps, rate=4e-3, seed=seed, checkpoint=work / f"reader-{width}.safetensors")
+    return reader.eval().cpu()
