@@ -1,7 +1,6 @@
 """The baseline that costs nothing: the plain prompt decides the layout, and the value's words join later."""
 
 import functools
-import itertools
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -10,7 +9,7 @@ from .._shared.keys import key_of
 from ..attributes import Axis, all_choices
 from ..hosts import host_of
 from ..planning.call import Call
-from ..steering.stand_ins import StandIn, view_of
+from ..steering.late_words import call_with_late_words
 from .experiment import Experiment
 from .methods import Method, added_word_method, quiet_twin, with_words
 from .suites import Case, validation_cases
@@ -24,18 +23,9 @@ def late_word_method(pipe: Any, axes: Sequence[Axis], start: int) -> Method:
     host, word = host_of(stock), added_word_method(pipe, axes)
 
     def generate(cases: Sequence[Case], **options: Any) -> Any:
-        call, steps = Call(stock, ([case.prompt for case in cases],), options), itertools.count()
+        call = Call(stock, (), options | {"prompt": [case.prompt for case in cases]})
         encode = functools.cache(functools.partial(host.encode, **host.encoding_options(call)))
-        texts = [encode(with_words(stock, case, axes)) for case in cases]
-
-        def denoise(*args: Any, **kwargs: Any) -> Any:
-            late = texts if next(steps) >= start else None
-            return (host.predict(call, args, kwargs, range(len(cases)), late, guided=True).flatten(0, 1),)
-
-        parts = {host.denoiser_name: StandIn(host.denoiser, __call__=denoise)}
-        view = view_of(stock, parts)
-        with host.lock:
-            return stock.stock_class.__call__(view, **call.stock_kwargs)
+        return call_with_late_words(host, call, [encode(with_words(stock, case, axes)) for case in cases], start)
 
     return Method(name="late_word", identity=key_of(word.identity, start), generate=generate)
 

@@ -1,26 +1,58 @@
-"""What EFA asks of a model family."""
+"""What EFA asks of a model family. The answers here suit most transformers, and a family overrides what differs."""
 
+import functools
+import hashlib
+import inspect
+import math
 import re
 import threading
 import weakref
-from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, ClassVar
 
+import diffusers
 import torch
-from accelerate.utils import recursively_apply
+from accelerate.utils import align_module_device, recursively_apply
+from diffusers.loaders import TextualInversionLoaderMixin
+from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion import retrieve_timesteps
 from PIL import Image
 from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
+from torch.nn.functional import pad
+from torch.utils.hooks import RemovableHandle
 
+from .._shared.errors import UserError
 from ..planning.call import Call
+from .noise import signal_share
 
+Grid = tuple[int, int]
+Inputs = dict[str, Any]
+"""The arguments of one call of the denoiser, by name."""
+Text = Mapping[str, Tensor]
+"""One prompt, from `Host.encode`."""
+
+DEFAULTS_KEY = "_efa_defaults"
+"""In a model's `model_index.json`: call keywords that suit it better than its pipeline class's."""
+_ENCODING_OPTIONS = (
+    "clip_skip",
+    "max_sequence_length",
+    "clean_caption",
+    "complex_human_instruction",
+    "text_encoder_out_layers",
+)
+_TASK = re.compile(r"(ControlNet(Union)?)?(PAG)?(Img2Img|Inpaint)?Pipeline$")
 _LOCKS: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
 
 
 def take_rows(inputs: Any, rows: Sequence[int], batch_size: int) -> Any:
     """These rows of every batched tensor in nested lists and dictionaries."""
     return recursively_apply(lambda x: x[list(rows)] if x.shape[:1] == (batch_size,) else x, inputs)
+
+
+@functools.cache
+def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
+    """Of a method, without `self`."""
+    return dict(list(inspect.signature(function).parameters.items())[1:])
 
 
 class Layer(BaseModel):
@@ -34,31 +66,57 @@ class Layer(BaseModel):
     text_channels: int = Field(gt=0)
 
 
-class Host(ABC):
+class Host:
     """A view of one pipeline. It keeps no state, so make one where it is needed."""
 
-    denoiser_name: ClassVar[str]
-    """The denoiser's name among the pipeline's components."""
-    denoiser_class: ClassVar[type]
+    family: ClassVar[str]
     pipelines: ClassVar[re.Pattern[str]]
     """The names of the stock classes whose batches this host can read."""
+    default_pipeline: ClassVar[str]
+    denoiser_class: ClassVar[str]
+    denoiser_name: ClassVar[str] = "transformer"
+    """The denoiser's name among the pipeline's components."""
+    checkpoint_marker: ClassVar[str | None] = None
+    """Part of a tensor's name in this family's single files."""
+    identifying: ClassVar[str] = r"(to_out\.0|proj_out)\.bias"
+    """How the fingerprint's parameters' names end. Quantisation and the usual LoRA must leave them alone."""
+    half_precision: ClassVar[torch.dtype] = torch.bfloat16
+    guidance_keyword: ClassVar[str] = "guidance_scale"
+    two_pass_guidance: ClassVar[bool] = False
+    """Whether the unconditional prompt has a call of the denoiser to itself, after the conditional one."""
+    latents_input: ClassVar[str] = "hidden_states"
+    text_inputs: ClassVar[Mapping[str, str]] = {"tokens": "encoder_hidden_states"}
+    """The denoiser's argument for each part of a `Text`."""
+    encoded_parts: ClassVar[Mapping[str, int]] = {"tokens": 0}
+    """Where `encode_prompt` returns each part."""
+    unbatched: ClassVar[Collection[str]] = ()
+    """Arguments of the denoiser whose first dimension is not the batch, whatever its size."""
+    lora_keyword: ClassVar[str] = "attention_kwargs"
 
     def __init__(self, pipe: Any) -> None:
         self.pipe = pipe
 
     @classmethod
     def runs(cls, pipe: Any) -> bool:
-        return hasattr(pipe, cls.denoiser_name) and isinstance(cls(pipe).plain_denoiser, cls.denoiser_class)
+        kinds = cls(pipe).plain_denoiser.__class__.__mro__ if hasattr(pipe, cls.denoiser_name) else ()
+        return any(kind.__name__ == cls.denoiser_class for kind in kinds)
 
     @classmethod
-    @abstractmethod
-    def is_checkpoint(cls, keys: Collection[str]) -> bool:
-        """Whether a single file with these tensors holds a model of this family."""
+    def steers(cls, stock_class: type) -> bool:
+        """A subclass that brings no `__call__` of its own counts as its parent."""
+        caller = next((base for base in stock_class.__mro__ if "__call__" in vars(base)), stock_class)
+        return bool(cls.pipelines.fullmatch(caller.__name__)) and caller.__module__.startswith("diffusers.")
 
     @classmethod
-    @abstractmethod
-    def class_for(cls, stock_class: type, parts: Collection[str]) -> type:
-        """`stock_class`, or its counterpart for a model with these components or tensors."""
+    def class_for(cls, stock_class: type, parts: Collection[str], model_class: str | None) -> type:
+        """`stock_class`, or its counterpart for a model with these components or tensors that names this class."""
+        if any(cls.pipelines.fullmatch(base.__name__) for base in stock_class.__mro__):
+            return stock_class
+        model_class, task = model_class or cls.default_pipeline, _TASK.search(stock_class.__name__)
+        name = _TASK.sub("", model_class) + (task[0] if task else "Pipeline")
+        if not (cls.pipelines.fullmatch(name) and hasattr(diffusers, name)):
+            raise UserError(f"{stock_class.__name__} cannot run this {model_class}, and EFA does not steer a {name}.")
+        return getattr(diffusers, name)
 
     @property
     def denoiser(self) -> Any:
@@ -75,77 +133,203 @@ class Host(ABC):
         return _LOCKS.setdefault(self.plain_denoiser, threading.RLock())
 
     @property
-    @abstractmethod
-    def default_size(self) -> int: ...
+    def default_size(self) -> int:
+        """The side of the image that the stock class makes when it is given no size."""
+        cells = getattr(self.pipe, "default_sample_size", None) or self.denoiser.config.sample_size
+        return cells * self.pipe.vae_scale_factor
 
-    @abstractmethod
+    def defaults(self) -> dict[str, Any]:
+        """The model's own height, width, steps and guidance, as keywords of a call."""
+        known = _parameters(getattr(self.pipe, "stock_class", type(self.pipe)).__call__)
+        own = {name: known[name].default for name in ("num_inference_steps", self.guidance_keyword) if name in known}
+        sides = {side: known[side].default or self.default_size for side in ("height", "width") if side in known}
+        return own | sides | self.model_defaults()
+
+    def model_defaults(self) -> dict[str, Any]:
+        known = _parameters(getattr(self.pipe, "stock_class", type(self.pipe)).__call__)
+        return {name: value for name, value in self.pipe.config.get(DEFAULTS_KEY, {}).items() if name in known}
+
     def fingerprint(self) -> str:
-        """The checkpoint's identity, at any precision."""
+        """The checkpoint's identity. It is made of signs, which survive any change of precision."""
+        digest, wanted = hashlib.sha256(), re.compile(f"{self.identifying}$")
+        for name, module in sorted(self.plain_denoiser.named_modules(), key=lambda item: item[0]):
+            for kind in (kind for kind in ("weight", "bias") if wanted.search(f"{name}.{kind}")):
+                with align_module_device(layer := getattr(module, "base_layer", module)):
+                    if (values := getattr(layer, kind)) is not None:
+                        values = values if kind == "bias" else values[:8]
+                        digest.update(torch.signbit(values.float()).cpu().numpy().tobytes())
+        return digest.hexdigest()[:16]
+
+    def check_repaintable(self, call: Call) -> None:
+        """Raise a `UserError` if running this call again would not repeat it."""
 
     # Text
 
     @property
-    @abstractmethod
-    def tokenizers(self) -> list[Any]: ...
+    def tokenizers(self) -> list[Any]:
+        # The SDXL refiner has only the second. Flux2 has a processor around its tokenizer.
+        found = (getattr(self.pipe, name, None) for name in ("tokenizer", "tokenizer_2", "tokenizer_3"))
+        return [getattr(each, "tokenizer", each) for each in found if each is not None]
 
     def count_tokens(self, prompts: Sequence[str]) -> tuple[int, ...]:
         return tuple(len(ids) for ids in self.tokenizers[0](list(prompts), truncation=True).input_ids)
 
     def reads_whole(self, prompt: str) -> bool:
-        return self.count_tokens([prompt])[0] < self.tokenizers[0].model_max_length
+        limit = _parameters(type(self.pipe).encode_prompt).get("max_sequence_length")
+        length = self.count_tokens([prompt])[0]
+        return length < self.tokenizers[0].model_max_length and (limit is None or length < limit.default)
 
     def learned_token(self, text: str) -> str | None:
         """A textual-inversion token in the text."""
+        if not isinstance(self.pipe, TextualInversionLoaderMixin):
+            return None  # language models come with added tokens of their own, such as a line break
         learned = (t for each in self.tokenizers for t in each.added_tokens_encoder if t not in each.all_special_tokens)
         return next((token for token in learned if token.lower() in text.lower()), None)
 
-    @abstractmethod
-    def encode(self, prompt: str | None, second: str | None = None, **options: Any) -> dict[str, Tensor]:
+    def encode(
+        self, prompt: str | None, second: str | None = None, third: str | None = None, **options: Any
+    ) -> dict[str, Tensor]:
         """A prompt's embeddings, each with a batch of one: "tokens", and whatever else the denoiser takes.
 
-        None is the unconditional prompt. `second` is for a second text encoder.
+        None is the unconditional prompt. `second` and `third` are for further text encoders.
         """
+        parts = self._encode_prompt(prompt=prompt or "", prompt_2=second, prompt_3=third, **options)
+        return {name: parts[place] for name, place in self.encoded_parts.items()}
 
-    @abstractmethod
+    @torch.no_grad()
+    def _encode_prompt(self, **keywords: Any) -> Sequence[Any]:
+        device, known = self.pipe._execution_device, _parameters(type(self.pipe).encode_prompt)
+        keywords = {"device": device, "num_images_per_prompt": 1, "do_classifier_free_guidance": False} | keywords
+        with torch.autocast(device.type, enabled=False):
+            return self.pipe.encode_prompt(**{name: value for name, value in keywords.items() if name in known})
+
     def encoding_options(self, call: Call) -> dict[str, Any]:
         """The keywords with which `encode` matches this call."""
+        options = {name: call[name] for name in _ENCODING_OPTIONS if name in call}
+        return options | {"lora_scale": (call[self.lora_keyword] or {}).get("scale")}
 
     # The denoiser's batches
 
-    @abstractmethod
+    def inputs(self, args: tuple, kwargs: Mapping[str, Any]) -> Inputs:
+        return dict(zip(_parameters(self.plain_denoiser.__class__.forward), args, strict=False)) | dict(kwargs)
+
+    def batch_size(self, inputs: Inputs) -> int:
+        return len(inputs[self.latents_input])
+
+    def counting(self, count: Callable[[int], object]) -> RemovableHandle:
+        """For a `with` block, in which `count` gets the number of rows in each call of the denoiser."""
+
+        def hook(_: nn.Module, args: tuple, kwargs: dict[str, Any]) -> None:
+            count(self.batch_size(self.inputs(args, kwargs)))
+
+        return self.denoiser.register_forward_pre_hook(hook, with_kwargs=True)
+
     def conditional_copies(self, call: Call) -> int:
-        """A batch is blocks of one row for each image. This many blocks at its end follow the prompt."""
+        """How many blocks of a guided batch follow the prompt. With several, the blocks cannot run apart."""
+        return 1
 
-    @abstractmethod
-    def predict(
-        self,
-        call: Call,
-        args: tuple,
-        kwargs: Mapping[str, Any],
-        images: Sequence[int],
-        texts: Sequence[Mapping[str, Tensor]] | None,
-        *,
-        guided: bool,
-    ) -> Tensor:
-        """The denoiser on some images of a batch that the pipeline made: [blocks, images, ...].
+    def conditional_blocks(self, call: Call, blocks: int, place: int) -> range:
+        """A batch is blocks of one row for each image. These follow the prompt, in a step's call number `place`."""
+        if self.two_pass_guidance:
+            return range(0 if place else blocks)
+        return range(max(0, blocks - self.conditional_copies(call)), blocks)
 
-        `texts` come from `encode`, and replace each image's prompt. Without `guided`, the result may be one block.
-        """
+    def take(self, inputs: Inputs, rows: Sequence[int], texts: Sequence[Text | None] = ()) -> Inputs:
+        """A copy of these rows. `texts`, one for each, replace their prompts, and None leaves one as it is."""
+        shared = {name: inputs[name] for name in self.unbatched if name in inputs}
+        taken = take_rows(inputs, rows, self.batch_size(inputs)) | shared
+        for row, text in enumerate(texts):
+            if text is not None:
+                self._reword(taken, row, text)
+        return taken
+
+    def _reword(self, inputs: Inputs, row: int, text: Text) -> None:
+        names, length = self.text_inputs, text["tokens"].shape[1]
+        tokens = inputs[names["tokens"]]
+        if "mask" in names:
+            mask = inputs.get(names["mask"])
+            mask = text["mask"].new_ones(tokens.shape[:2], device=tokens.device) if mask is None else mask
+            longest = max(length, tokens.shape[1])
+            inputs[names["tokens"]] = tokens = pad(tokens, (0, 0, 0, longest - tokens.shape[1]))
+            inputs[names["mask"]] = mask = pad(mask, (0, longest - mask.shape[1]))
+            tokens[row, :length], mask[row] = text["tokens"][0], pad(text["mask"][0], (0, longest - length))
+        else:
+            # Longer embeddings than the encoder makes are filled with repeats, which cross-attention does not notice.
+            tokens[row] = text["tokens"][0, torch.arange(tokens.shape[1]) % length]
+        if "pooled" in names:
+            inputs[names["pooled"]][row] = text["pooled"][0]
+
+    def run(self, inputs: Inputs) -> Tensor:
+        rest = {name: value for name, value in inputs.items() if name != self.latents_input}
+        return self.prediction(self.denoiser(inputs[self.latents_input], **rest))
+
+    def prediction(self, output: Any) -> Tensor:
+        """What the denoiser returned, as one tensor."""
+        return output[0]
+
+    # The latents' layout
+
+    def grid(self, inputs: Inputs) -> Grid:
+        """The latents' height and width, as the decoder sees them."""
+        height, width = inputs[self.latents_input][0].shape[-2:]
+        return height, width
+
+    def spread(self, mask: Tensor, like: Tensor) -> Tensor:
+        """A mask on the grid, in a form that broadcasts over one row of latents or of predictions."""
+        return mask.to(like.device)
 
     # Noise
 
-    @abstractmethod
     def timesteps(self, call: Call) -> list[float]:
         """The call's schedule, without running it."""
+        scheduler = self.pipe.scheduler.from_config(self.pipe.scheduler.config)
+        schedule = retrieve_timesteps(scheduler, call["num_inference_steps"], **self._schedule_options(call))[
+            0
+        ].tolist()
+        if call["denoising_start"] is not None:
+            last = scheduler.config.num_train_timesteps * (1 - call["denoising_start"])
+            return [timestep for timestep in schedule if timestep < last]
+        return schedule if call["strength"] is None else schedule[self._skipped(len(schedule), call["strength"]) :]
 
-    @abstractmethod
-    def signal_share(self, timesteps: Sequence[float]) -> Tensor:
+    def _schedule_options(self, call: Call) -> dict[str, Any]:
+        names = ("timesteps", "sigmas", "original_inference_steps", "mu")
+        return {name: call[name] for name in names if call[name] is not None}
+
+    def _shift(self, call: Call) -> float:
+        """μ, by which a flow's schedule spends longer on the noisy steps of a larger image."""
+        config, cell = self.pipe.scheduler.config, 2 * self.pipe.vae_scale_factor
+        tokens = math.prod((call[side] or self.default_size) // cell for side in ("height", "width"))
+        few, many = config.get("base_image_seq_len", 256), config.get("max_image_seq_len", 4096)
+        least, most = config.get("base_shift", 0.5), config.get("max_shift", 1.15)
+        return least + (most - least) * (tokens - few) / (many - few)
+
+    def _skipped(self, steps: int, strength: float) -> int:
+        return int(steps - steps * strength)
+
+    def signal_share(self, timesteps: Sequence[float] | Tensor) -> Tensor:
         """The clean image's share of the latents' variance, which means the same under any schedule."""
+        return signal_share(self.pipe.scheduler, torch.as_tensor(timesteps))
 
     # Images
 
-    @abstractmethod
-    def decode(self, latents: Tensor) -> list[Image.Image]: ...
+    @torch.no_grad()
+    def decode(self, latents: Tensor, grid: Grid | None = None) -> list[Image.Image]:
+        """Latents as the scheduler has them, or as a call returns them. Packed ones need their `grid`."""
+        vae, dtype = self.pipe.vae, self.pipe.vae.dtype
+        latents = self._for_decoder(latents.to(self.pipe._execution_device).float(), grid)
+        if upcast := dtype == torch.float16 and vae.config.get("force_upcast"):  # SDXL's autoencoder overflows in fp16
+            nn.Module.float(vae)
+        try:
+            pixels = torch.cat([vae.decode(one.to(vae.dtype), return_dict=False)[0] for one in latents.split(1)])
+        finally:
+            if upcast:
+                nn.Module.to(vae, dtype)
+            self.pipe.maybe_free_model_hooks()
+        return self.as_pictures(pixels)
+
+    def _for_decoder(self, latents: Tensor, grid: Grid | None) -> Tensor:
+        config = self.pipe.vae.config
+        return latents / config.scaling_factor + (config.get("shift_factor") or 0)
 
     def as_pictures(self, pixels: Tensor) -> list[Image.Image]:
         return self.pipe.image_processor.postprocess(torch.nan_to_num(pixels.float()))
@@ -161,13 +345,23 @@ class Host(ABC):
 
     # Adapters
 
-    @abstractmethod
-    def attention_layers(self) -> Mapping[str, Layer]: ...
+    def attention_layers(self) -> Mapping[str, Layer]:
+        """Those that an adapter can steer."""
+        return {}
 
-    @abstractmethod
+    def _default_blocks(self, blocks: Sequence[str]) -> Iterable[str]:
+        return blocks
+
     def choose_layers(self, blocks: Sequence[str] = ()) -> tuple[Layer, ...]:
         """The layers inside `blocks`, or else the family's default ones."""
+        if not (layers := self.attention_layers()):
+            raise UserError(f"There are no adapters for {self.family} models. Repainting steers them with no training.")
+        available = list(dict.fromkeys(".".join(name.split(".attentions.")[0].split(".")[:2]) for name in layers))
+        blocks = blocks or list(self._default_blocks(available))
+        if not blocks or not all(any(f"{name}.".startswith(f"{block}.") for name in layers) for block in blocks):
+            raise UserError(f"Not all of {list(blocks)} attend to the text. These blocks do: {', '.join(available)}.")
+        return tuple(layer for name, layer in layers.items() if any(f"{name}.".startswith(f"{b}.") for b in blocks))
 
-    @abstractmethod
     def grid_module(self, layer: Layer) -> nn.Module:
         """The module around the layer whose input still has its height and width."""
+        return self.plain_denoiser

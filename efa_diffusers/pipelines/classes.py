@@ -4,13 +4,14 @@ import copy
 import copyreg
 import functools
 import os
+import re
 from collections.abc import Collection
 from typing import Any
 
 from diffusers import StableDiffusionPipeline, StableDiffusionXLPipeline
 
 from .._shared.errors import UserError
-from ..hosts import HOSTS, SUPPORTED, Host, host_for_class, host_for_index, host_of
+from ..hosts import SUPPORTED, Host, host_for_checkpoint, host_for_class, host_for_index, host_of
 from .auto import announce, source_in
 from .mixin import EFAMixin
 from .saving import load_saved
@@ -29,7 +30,7 @@ class _Loading:
         model = os.fspath(pretrained_model_name_or_path)
         hub = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
         index = cls.stock_class.load_config(model, **hub)
-        chosen = cls._for_model(host_for_index(index, model), index)
+        chosen = cls._for_model(host_for_index(index, model), index, index.get("_class_name"))
         pipe = super(_Loading, chosen).from_pretrained(model, **kwargs)  # type: ignore[misc]
         load_saved(pipe, index, model, hub)
         return pipe
@@ -42,9 +43,9 @@ class _Loading:
         checkpoint = load_single_file_checkpoint(
             file, **{name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
         )
-        if not (host := next((host for host in HOSTS if host.is_checkpoint(checkpoint)), None)):
+        if not (host := host_for_checkpoint(checkpoint)):
             raise UserError(f"{file} looks like {infer_diffusers_model_type(checkpoint)}. {SUPPORTED}")
-        chosen = cls._for_model(host, checkpoint)
+        chosen = cls._for_model(host, checkpoint, None)
         del checkpoint
         pipe = super(_Loading, chosen).from_single_file(file, **kwargs)  # type: ignore[misc]
         pipe.register_to_config(_name_or_path=file)
@@ -55,7 +56,8 @@ class _Loading:
         host = host_of(pipeline)
         if "torch_dtype" not in kwargs:
             kwargs["dtype"] = kwargs.get("dtype") or _AS_THEY_ARE  # diffusers would cast the shared models to float32
-        chosen = cls._for_model(type(host), pipeline.components)
+        source = getattr(pipeline, "stock_class", type(pipeline)).__name__
+        chosen = cls._for_model(type(host), pipeline.components, re.sub("Img2Img|Inpaint", "", source))
         pipe = super(_Loading, chosen).from_pipe(pipeline, **kwargs)  # type: ignore[misc]
         pipe._follow(pipeline)
         return pipe
@@ -71,6 +73,11 @@ class _Loading:
             self.load_efa(setup.adapter, perception=setup.perception)  # checks that it fits
 
     @property
+    def efa_defaults(self) -> dict[str, Any]:
+        """The keywords that the model's folder puts in place of its pipeline class's defaults."""
+        return host_of(self).model_defaults()
+
+    @property
     def config(self) -> Any:
         announce(self, fair_class)  # `AutoPipelineFor….from_pipe` reads the config first
         return super().config  # type: ignore[misc]
@@ -81,13 +88,13 @@ class _Loading:
             self._follow(source)
 
     @classmethod
-    def _for_model(cls, host: type[Host], parts: Collection[str]) -> Any:
-        stock_class = host.class_for(cls.stock_class, parts)
+    def _for_model(cls, host: type[Host], parts: Collection[str], model_class: str | None) -> Any:
+        stock_class = host.class_for(cls.stock_class, parts, model_class)
         return cls if stock_class is cls.stock_class else fair_class(stock_class)
 
 
 class FairDiffusionPipeline(_Loading, EFAMixin, StableDiffusionPipeline):
-    """Text to image with EFA, for Stable Diffusion 1.x and 2.x. An SDXL model loads as `FairDiffusionXLPipeline`."""
+    """Text to image with EFA, for Stable Diffusion 1.x and 2.x. Any other model loads as its own class's fair twin."""
 
 
 class FairDiffusionXLPipeline(_Loading, EFAMixin, StableDiffusionXLPipeline):

@@ -12,14 +12,14 @@ from .._shared.errors import UserError
 from .._shared.formats import explain
 from ..adapters.store import beside_model
 from ..attributes import Axis, canonical_name
-from ..hosts import BESIDE_MODEL
+from ..hosts import BESIDE_MODEL, DEFAULTS_KEY
 
 _ADAPTER_KEY, _AXES_KEY = "_efa_adapter", "_efa_repaint"
 
 
 def save_index(pipe: Any, folder: Path) -> None:
     index = json.loads(pipe.stock_class.to_json_string(pipe)) | {"_class_name": pipe.stock_class.__name__}
-    index = {key: value for key, value in index.items() if not key.startswith("_efa_")}
+    index = {key: value for key, value in index.items() if key == DEFAULTS_KEY or not key.startswith("_efa_")}
     if pipe.efa_adapter:
         index[_ADAPTER_KEY] = name = canonical_name(pipe.efa_adapter.config.name)
         pipe.efa_adapter.save(folder / BESIDE_MODEL / name, overwrite=True)
@@ -30,6 +30,8 @@ def save_index(pipe: Any, folder: Path) -> None:
 
 
 def load_saved(pipe: Any, index: Mapping[str, Any], model: str, hub: Mapping[str, Any]) -> None:
+    if defaults := index.get(DEFAULTS_KEY):
+        pipe.register_to_config(**{DEFAULTS_KEY: defaults})
     if name := index.get(_ADAPTER_KEY):
         if not re.fullmatch(r"[\w-]+", str(name)):
             raise UserError(f"{model} names its adapter {name!r}, which is not a plain name.")

@@ -98,7 +98,7 @@ class Repainter:
                     weight=attempt.weight * self._call["efa_scale"],
                     guided_until=max(start + 1, int((self._signal < GUIDED_UNTIL).sum())),
                 )
-            self.passes.again(strokes)
+            self.passes.again({image: [stroke] for image, stroke in strokes.items()})
             undone, misses = {}, {i: misses[i] for i in self._still_missed(list(misses), number, len(tries))}
 
     def _still_missed(self, images: Sequence[int], number: int, tries: int) -> list[int]:

@@ -214,19 +214,21 @@ def test_from_single_file(stock, fair, tmp_path):
     assert gap(run(loaded), run(stock)) > 1e-3
 
 
-@pytest.mark.parametrize("name", ["FluxPipeline", "StableDiffusion3Pipeline", "StableDiffusionInstructPix2PixPipeline"])
+@pytest.mark.parametrize(
+    "name", ["FluxKontextPipeline", "SanaSprintPipeline", "StableDiffusionInstructPix2PixPipeline"]
+)
 def test_other_pipelines_are_refused(name):
     stock_class = getattr(diffusers, name)
     with pytest.raises(UserError, match=f"cannot steer {name}"):
         make_fair(stock_class.__new__(stock_class))
 
 
-def test_a_flux_folder_or_file_is_refused_before_loading(tmp_path):
+def test_another_familys_folder_or_file_is_refused_before_loading(tmp_path):
     (tmp_path / "model_index.json").write_text(
-        json.dumps({"_class_name": "FluxPipeline", "transformer": ["diffusers", "X"]})
+        json.dumps({"_class_name": "AuraFlowPipeline", "transformer": ["diffusers", "X"]})
     )
-    with pytest.raises(UserError, match="joint attention"):
+    with pytest.raises(UserError, match="supports these families"):
         FairDiffusionPipeline.from_pretrained(tmp_path)
-    save_file({"double_blocks.0.img_attn.qkv.weight": torch.zeros(1)}, tmp_path / "flux.safetensors")
-    with pytest.raises(UserError, match="joint attention"):
-        FairDiffusionPipeline.from_single_file(tmp_path / "flux.safetensors")
+    save_file({"double_layers.0.attn.w2q.weight": torch.zeros(1)}, tmp_path / "other.safetensors")
+    with pytest.raises(UserError, match="supports these families"):
+        FairDiffusionPipeline.from_single_file(tmp_path / "other.safetensors")
