@@ -133,12 +133,10 @@ def _numbered(model: Any, examples: Examples, places: Sequence[Any], hints: Hint
     if len(set(places)) < len(places):
         raise UserError("Two of the data's classes stand for the same output of the model. Give them one name.")
     taken = set(map(value_key, examples.classes))
-    names = [
-        f"{name} ({index})" if value_key(name) in taken else name for index, name in enumerate(_output_names(model))
-    ]
+    own = own_task(model)
+    names = [f"{name} ({index})" if value_key(name) in taken else name for index, name in enumerate(own.classes)]
     for name, place in zip(examples.classes, places, strict=True):
         names[place] = name
-    own = own_task(model)
     if metadata_of(model).positive is None and (positive := positive_class(names)) is not None:
         own = replace(own, positive=1 if positive else 0)
     return examples.for_task(hints.applied_to(replace(own, classes=names, kind=examples.task.kind)))

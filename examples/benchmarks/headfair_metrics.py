@@ -1,4 +1,4 @@
-"""The time of an audit's figures beside fairlearn's `MetricFrame`, on made-up predictions.
+"""The CPU time of an audit's figures beside fairlearn's `MetricFrame`, on made-up predictions.
 
 python examples/benchmarks/headfair_metrics.py
 """
@@ -20,8 +20,6 @@ from sklearn import metrics
 import vit_headfair
 
 GROUPS = 5
-RESAMPLES = 2
-"""fairlearn's bootstrap takes the same time for each, so a few show what the usual hundreds would cost."""
 
 
 def predictions(rows: int, classes: int) -> pd.DataFrame:
@@ -36,7 +34,7 @@ def with_headfair(table: pd.DataFrame | Path, scores: list[str]) -> float:
     return vit_headfair.audit_predictions(table, label="y", group="g", score=scores).results["groups"][0]["auroc"]
 
 
-def with_fairlearn(table: pd.DataFrame | Path, scores: list[str], **bootstrap) -> float:
+def with_fairlearn(table: pd.DataFrame | Path, scores: list[str]) -> float:
     """Accuracy, sensitivity, PPV, AUROC, mAP and the Brier score by group: fewer figures than an audit's."""
     table = pd.read_csv(table) if isinstance(table, Path) else table
     p = table[[name for name in table if name.startswith("p_")]].to_numpy()
@@ -55,14 +53,13 @@ def with_fairlearn(table: pd.DataFrame | Path, scores: list[str], **bootstrap) -
         y_pred=p.argmax(1),
         sensitive_features=table["g"],
         sample_params={name: {"row": np.arange(len(table))} for name in scored},
-        **bootstrap,
     )
     return frame.by_group["auroc"].iloc[0]
 
 
 def timed(function: Callable[[], float]) -> tuple[float, float]:
-    started = time.perf_counter()
-    return function(), time.perf_counter() - started
+    started = time.process_time()
+    return function(), time.process_time() - started
 
 
 def main(scale: float = 1) -> None:
@@ -78,11 +75,9 @@ def main(scale: float = 1) -> None:
                 timed(partial(each, source, scores)) for each in (with_headfair, with_fairlearn)
             )
             assert np.isclose(ours, theirs), "the two disagree"
-            bootstrap = {"n_boot": RESAMPLES, "ci_quantiles": [0.025, 0.975], "random_state": 0}
-            each = (timed(partial(with_fairlearn, source, scores, **bootstrap))[1] - bare) / RESAMPLES
             name = f"{len(table):,} rows, {classes} classes{', from CSV' * in_file}"
-            rows.append([name, *(f"{value:.1f} s" for value in (seconds, bare, each))])
-    print(markdown(["", "HeadFair, with intervals", "MetricFrame, without", "Each resample for its intervals"], rows))
+            rows.append([name, *(f"{value:.1f} s" for value in (seconds, bare))])
+    print(markdown(["", "HeadFair, with intervals", "MetricFrame, without"], rows))
 
 
 if __name__ == "__main__":

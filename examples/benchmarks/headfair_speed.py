@@ -37,7 +37,8 @@ def time_ratios(models: list[torch.nn.Module], images: torch.Tensor, rounds: int
 def main(fast: Path | None = None, device: str = "cpu", batch_factor: int = 1, rounds: int = 15) -> None:
     rows = []
     for (size, batch), dtype in product(SIZES.items(), (torch.float32, torch.bfloat16)):
-        stock = timm.create_model("vit_base_patch16_224", img_size=size, num_classes=2).eval()
+        with torch.device(device):
+            stock = timm.create_model("vit_base_patch16_224", img_size=size, num_classes=2).eval()
         models = [stock, vit_headfair.wrap(stock), copy.deepcopy(stock)]  # the copy shows how far chance moves a ratio
         models += [vit_headfair.load(fast, img_size=size)] if fast else []
         models = [model.to(device, dtype).requires_grad_(False) for model in models]

@@ -66,7 +66,10 @@ def test_imagenet_is_a_backbone_unless_it_has_the_classes():
     numbered = examples([row | {"light": int(row["light"] == "lit")} for row in rows()])
     assert quickly(tiny(num_classes=1000), numbered, {"steps": 1}).start_was_fitted
     birds = examples([row | {"light": {"dim": "Ostrich", "lit": "n01514859"}[row["light"]]} for row in rows()])
-    assert quickly(tiny(num_classes=1000), birds).model.head.subset == [8, 9]
+    trained = quickly(tiny(num_classes=1000), birds)
+    assert trained.model.head.subset == [8, 9]
+    assert trained.model.pretrained_cfg["label_names"][7:11] == ["7", "n01514859", "Ostrich", "10"]
+    assert "100% of these images to classes that the data lacks" in str(trained.audit().results["notices"])
 
 
 @pytest.mark.parametrize("names", [None, ["lit"]])

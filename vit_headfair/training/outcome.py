@@ -10,7 +10,7 @@ import numpy as np
 
 from efa_diffusers._shared.outputs import Outputs
 
-from ..auditing.audit import audit
+from ..auditing.audit import OTHER_CLASSES, audit
 from ..auditing.report import AUDIT_FILES, Audit
 from ..data.batches import Preprocessor
 from ..data.examples import Examples
@@ -22,6 +22,10 @@ from .selection import Candidate
 
 START_FOLDER = "start"
 FAST_FOLDER = "fast"
+_OUTSIDE = (
+    "The model gives {:.0%} of these images to classes that the data lacks. Changing those answers would put the other "
+    "classes at risk, so they stay wrong. If the data's classes are all that you need, pass --new-classifier."
+)
 
 
 def run_outputs(folder: str | os.PathLike[str], inputs: Iterable[Path], *, overwrite: bool) -> Outputs:
@@ -57,6 +61,8 @@ class Trained:
             "candidates": [asdict(candidate) for candidate in self.history],
         }
         report.results["notices"] += [notice for notice in self.notices if notice not in report.results["notices"]]
+        if report.scores is not None and (outside := np.mean(report.scores.get("prediction") == OTHER_CLASSES)):
+            report.results["notices"].append(_OUTSIDE.format(outside))
         if self.chosen.score.worst < self.history[0].score.worst:
             report.results["notices"].append("On the validation rows, the worst group fares worse than at the start.")
         if self.chosen is self.history[0]:
