@@ -2,6 +2,6 @@
 
 from .groups import Group, Member
 from .negative import excluded_values
-from .reader import Intent, PromptReader, read_prompt
+from .reader import NOBODY, Intent, PromptReader, read_prompt
 
-__all__ = ["Group", "Intent", "Member", "PromptReader", "excluded_values", "read_prompt"]
+__all__ = ["NOBODY", "Group", "Intent", "Member", "PromptReader", "excluded_values", "read_prompt"]

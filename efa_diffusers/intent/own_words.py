@@ -15,7 +15,7 @@ _MOST_WORDS_BETWEEN = 2
 
 def find_own_words(axis: Axis, reading: Reading) -> Iterator[Run]:
     """The places where the axis's words tell of the person, as against the things around them."""
-    texts = [word.text for word in reading.words]
+    texts = reading.texts
     for term in _terms(tuple(axis.values.items()), axis.words):
         for start in range(len(texts)):
             run = _match(term, texts, start)

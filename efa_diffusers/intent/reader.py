@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from itertools import chain
 
 from ..attributes import STANDARD_AXES, Axis
-from .groups import Group, find_group
+from .groups import Group, find_group, lone_subject
 from .own_words import find_own_words
 from .reading import Reading, Run, read
 
 MAX_CHARACTERS = 20_000
 """About ten times what any supported text encoder reads."""
+NOBODY = "the prompt has nobody in it"
+"""`Intent.leave_alone` for a prompt without people."""
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,19 @@ def intent_of(prompt: str, reading: Reading, axes: Sequence[Axis]) -> Intent:
     def example(runs: list[Run]) -> str:
         return f' ("{quote(runs[0])}")' if runs else ""
 
-    if reading.cast == "foreign" or any(_is_in_another_script(word.text) for word in reading.words):
+    if reading.cast == "foreign" or any(map(_is_in_another_script, reading.texts)):
         return Intent(leave_alone="the prompt is not all in English, so what it states cannot be read")
     if reading.cast == "named":
         return Intent(leave_alone=f"the prompt names a person{example(reading.runs['name'])}")
     if reading.cast == "nobody":
-        return Intent(leave_alone="the prompt has nobody in it")
+        return Intent(leave_alone=NOBODY)
 
     stated = {axis.name: quote(run) for axis in axes if (run := _statement(axis, reading))}
-    if reading.cast == "group":
+    subject = lone_subject(reading) if reading.cast == "group" else reading.subject
+    if reading.cast == "group" and not subject:
         reason = f"the prompt has several people in it{example(reading.runs['person'][-1:])}"
         return Intent(stated, reason, group=find_group(prompt, reading))
-    return Intent(stated, subject=reading.span(reading.subject) if reading.subject else None)
+    return Intent(stated, subject=reading.span(subject) if subject else None)
 
 
 def _is_in_another_script(word: str) -> bool:

@@ -1,7 +1,7 @@
 """Turn the tagger's probabilities into a reading of a prompt, whatever the axes."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 import numpy as np
@@ -15,18 +15,9 @@ SURE_OF_ONE = 0.85
 THRESHOLDS = {"person": 0.5, "gender": 0.5, "race": 0.2, "age": 0.2, "name": 0.5, "history": 0.7, "own": 0.3}
 
 _ERAS = {
-    "ancient",
-    "medieval",
-    "elizabethan",
-    "tudor",
-    "victorian",
-    "edwardian",
-    "napoleonic",
-    "confederate",
-    "ww",
-    "wwi",
-}
-_ERAS |= {"wwii", "nazi", "ss", "wehrmacht", "gestapo", "viking", "samurai", "gladiator", "crusader", "conquistador"}
+    "ancient", "medieval", "elizabethan", "tudor", "victorian", "edwardian", "napoleonic", "confederate", "ww", "wwi",
+    "wwii", "nazi", "ss", "wehrmacht", "gestapo", "viking", "samurai", "gladiator", "crusader", "conquistador",
+}  # fmt: skip
 _TRADE_ENDINGS = ("er", "or", "ist", "ian", "ant", "eur", "man", "person")
 _STYLES = {"look", "style", "aesthetic", "vibe"}
 
@@ -44,6 +35,10 @@ class Reading:
     """For each tag, the words that have it, in the prompt's order."""
     subject: Run | None
     """The likeliest noun for a person."""
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [word.text for word in self.words]
 
     def span(self, run: Run) -> tuple[int, int]:
         return self.words[run[0]].start, self.words[run[-1]].end
@@ -78,7 +73,7 @@ def interpret(words: list[Word], tagging: Tagging) -> Reading:
     if not (chosen["history"].any() or chosen["race"].any()):
         chosen["race"] = history > THRESHOLDS["race"]
 
-    runs = {tag: _runs(mask, chosen["person"]) for tag, mask in chosen.items()}
+    runs = {tag: _runs(mask, mask if tag == "name" else chosen["person"]) for tag, mask in chosen.items()}
     casts = {_cast(beliefs) for beliefs in tagging.casts} | ({"named"} if runs["name"] else set())
     cast = next(cast for cast in ("foreign", "named", "group", "one", "nobody") if cast in casts)
     if cast == "one" and subject and _is_a_guess(words[subject[-1]].text, kinds[subject[-1]], subject, runs):
