@@ -39,6 +39,7 @@ class EFAAdapter(nn.Module):
                 values=len(config.values),
                 tokens=max(config.token_counts),
                 width=config.width,
+                joint=layer.joint,
             )
             for layer in config.layers
         )

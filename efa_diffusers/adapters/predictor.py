@@ -5,16 +5,25 @@ from torch import Tensor, nn
 from torch.nn.functional import conv2d, silu
 
 _INITIAL_LOGIT = -2.0
+_INITIAL_JOINT_LOGIT = -4.0
+"""Lower, because here the attribute also takes attention from the image's own tokens."""
 
 
 class AttentionPredictor(nn.Module):
     """Three convolutions with two SiLUs. All values share the first two; the last, 1×1, has channels for each."""
 
-    def __init__(self, *, channels: int, heads: int, values: int, tokens: int, width: int) -> None:
+    def __init__(self, *, channels: int, heads: int, values: int, tokens: int, width: int, joint: bool = False) -> None:
         super().__init__()
         self.trunk = nn.ModuleList([nn.Conv2d(channels, width, 1), nn.Conv2d(width, width, 3)])
         self.weight = nn.Parameter(torch.zeros(values, heads, tokens, width))
-        self.bias = nn.Parameter(torch.full((values, heads, tokens), _INITIAL_LOGIT))
+        self.bias = nn.Parameter(torch.full((values, heads, tokens), _INITIAL_JOINT_LOGIT if joint else _INITIAL_LOGIT))
+        # Under joint attention a prompt has no fixed Vₐ, as its features change with the layer, step and image.
+        self.value = nn.Parameter(torch.randn(values, tokens, channels) / 2) if joint else None
+
+    def learned_values(self, values: Tensor) -> Tensor:
+        """Vₐ [batch, axes × tokens, channels], of a joint-attention layer."""
+        assert self.value is not None
+        return self.value[values].flatten(1, 2)
 
     def forward(self, features: Tensor, values: Tensor) -> Tensor:
         """Logits [batch, heads, positions, axes × tokens] for features [batch, channels, height, width].

@@ -4,14 +4,16 @@ from collections.abc import Collection
 from typing import Any
 
 from .._shared.errors import UserError
-from .base import DEFAULTS_KEY, Grid, Host, Inputs, Layer, Text, take_rows
+from .base import DEFAULTS_KEY, Grid, Host, Inputs, take_rows
 from .flux import FluxHost
 from .flux2 import Flux2Host
+from .layers import Layer
 from .pixart import PixArtHost
 from .qwen_image import QwenImageHost
 from .sana import SanaHost
 from .sd3 import SD3Host
 from .stable_diffusion import StableDiffusionHost
+from .text import Text
 from .z_image import ZImageHost
 
 __all__ = [

@@ -1,45 +1,35 @@
 """What EFA asks of a model family. The answers here suit most transformers, and a family overrides what differs."""
 
-import functools
 import hashlib
-import inspect
 import math
 import re
 import threading
 import weakref
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, ClassVar
 
 import diffusers
 import torch
 from accelerate.utils import align_module_device, recursively_apply
-from diffusers.loaders import TextualInversionLoaderMixin
 from diffusers.pipelines.stable_diffusion.pipeline_stable_diffusion import retrieve_timesteps
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, Field
 from torch import Tensor, nn
 from torch.nn.functional import pad
 from torch.utils.hooks import RemovableHandle
 
 from .._shared.errors import UserError
 from ..planning.call import Call
+from .layers import Layer, blocks_of, layers_in, spread_evenly
 from .noise import signal_share
+from .text import Text, TextSide, parameters_of
 
 Grid = tuple[int, int]
+Box = tuple[int, int, int, int]
 Inputs = dict[str, Any]
 """The arguments of one call of the denoiser, by name."""
-Text = Mapping[str, Tensor]
-"""One prompt, from `Host.encode`."""
 
 DEFAULTS_KEY = "_efa_defaults"
 """In a model's `model_index.json`: call keywords that suit it better than its pipeline class's."""
-_ENCODING_OPTIONS = (
-    "clip_skip",
-    "max_sequence_length",
-    "clean_caption",
-    "complex_human_instruction",
-    "text_encoder_out_layers",
-)
 _TASK = re.compile(r"(ControlNet(Union)?)?(PAG)?(Img2Img|Inpaint)?Pipeline$")
 _LOCKS: weakref.WeakKeyDictionary[nn.Module, threading.RLock] = weakref.WeakKeyDictionary()
 
@@ -49,24 +39,7 @@ def take_rows(inputs: Any, rows: Sequence[int], batch_size: int) -> Any:
     return recursively_apply(lambda x: x[list(rows)] if x.shape[:1] == (batch_size,) else x, inputs)
 
 
-@functools.cache
-def _parameters(function: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:
-    """Of a method, without `self`."""
-    return dict(list(inspect.signature(function).parameters.items())[1:])
-
-
-class Layer(BaseModel):
-    """An attention layer that an adapter can steer."""
-
-    model_config = ConfigDict(frozen=True, extra="forbid")
-
-    name: str
-    channels: int = Field(gt=0, le=16384)
-    heads: int = Field(gt=0, le=256)
-    text_channels: int = Field(gt=0)
-
-
-class Host:
+class Host(TextSide):
     """A view of one pipeline. It keeps no state, so make one where it is needed."""
 
     family: ClassVar[str]
@@ -87,14 +60,10 @@ class Host:
     latents_input: ClassVar[str] = "hidden_states"
     text_inputs: ClassVar[Mapping[str, str]] = {"tokens": "encoder_hidden_states"}
     """The denoiser's argument for each part of a `Text`."""
-    encoded_parts: ClassVar[Mapping[str, int]] = {"tokens": 0}
-    """Where `encode_prompt` returns each part."""
     unbatched: ClassVar[Collection[str]] = ()
     """Arguments of the denoiser whose first dimension is not the batch, whatever its size."""
-    lora_keyword: ClassVar[str] = "attention_kwargs"
-
-    def __init__(self, pipe: Any) -> None:
-        self.pipe = pipe
+    steerable: ClassVar[str] = ""
+    """A pattern for the names of the layers that an adapter can steer."""
 
     @classmethod
     def runs(cls, pipe: Any) -> bool:
@@ -140,13 +109,13 @@ class Host:
 
     def defaults(self) -> dict[str, Any]:
         """The model's own height, width, steps and guidance, as keywords of a call."""
-        known = _parameters(getattr(self.pipe, "stock_class", type(self.pipe)).__call__)
+        known = parameters_of(getattr(self.pipe, "stock_class", type(self.pipe)).__call__)
         own = {name: known[name].default for name in ("num_inference_steps", self.guidance_keyword) if name in known}
         sides = {side: known[side].default or self.default_size for side in ("height", "width") if side in known}
         return own | sides | self.model_defaults()
 
     def model_defaults(self) -> dict[str, Any]:
-        known = _parameters(getattr(self.pipe, "stock_class", type(self.pipe)).__call__)
+        known = parameters_of(getattr(self.pipe, "stock_class", type(self.pipe)).__call__)
         return {name: value for name, value in self.pipe.config.get(DEFAULTS_KEY, {}).items() if name in known}
 
     def fingerprint(self) -> str:
@@ -163,55 +132,10 @@ class Host:
     def check_repaintable(self, call: Call) -> None:
         """Raise a `UserError` if running this call again would not repeat it."""
 
-    # Text
-
-    @property
-    def tokenizers(self) -> list[Any]:
-        # The SDXL refiner has only the second. Flux2 has a processor around its tokenizer.
-        found = (getattr(self.pipe, name, None) for name in ("tokenizer", "tokenizer_2", "tokenizer_3"))
-        return [getattr(each, "tokenizer", each) for each in found if each is not None]
-
-    def count_tokens(self, prompts: Sequence[str]) -> tuple[int, ...]:
-        return tuple(len(ids) for ids in self.tokenizers[0](list(prompts), truncation=True).input_ids)
-
-    def reads_whole(self, prompt: str) -> bool:
-        limit = _parameters(type(self.pipe).encode_prompt).get("max_sequence_length")
-        length = self.count_tokens([prompt])[0]
-        return length < self.tokenizers[0].model_max_length and (limit is None or length < limit.default)
-
-    def learned_token(self, text: str) -> str | None:
-        """A textual-inversion token in the text."""
-        if not isinstance(self.pipe, TextualInversionLoaderMixin):
-            return None  # language models come with added tokens of their own, such as a line break
-        learned = (t for each in self.tokenizers for t in each.added_tokens_encoder if t not in each.all_special_tokens)
-        return next((token for token in learned if token.lower() in text.lower()), None)
-
-    def encode(
-        self, prompt: str | None, second: str | None = None, third: str | None = None, **options: Any
-    ) -> dict[str, Tensor]:
-        """A prompt's embeddings, each with a batch of one: "tokens", and whatever else the denoiser takes.
-
-        None is the unconditional prompt. `second` and `third` are for further text encoders.
-        """
-        parts = self._encode_prompt(prompt=prompt or "", prompt_2=second, prompt_3=third, **options)
-        return {name: parts[place] for name, place in self.encoded_parts.items()}
-
-    @torch.no_grad()
-    def _encode_prompt(self, **keywords: Any) -> Sequence[Any]:
-        device, known = self.pipe._execution_device, _parameters(type(self.pipe).encode_prompt)
-        keywords = {"device": device, "num_images_per_prompt": 1, "do_classifier_free_guidance": False} | keywords
-        with torch.autocast(device.type, enabled=False):
-            return self.pipe.encode_prompt(**{name: value for name, value in keywords.items() if name in known})
-
-    def encoding_options(self, call: Call) -> dict[str, Any]:
-        """The keywords with which `encode` matches this call."""
-        options = {name: call[name] for name in _ENCODING_OPTIONS if name in call}
-        return options | {"lora_scale": (call[self.lora_keyword] or {}).get("scale")}
-
     # The denoiser's batches
 
     def inputs(self, args: tuple, kwargs: Mapping[str, Any]) -> Inputs:
-        return dict(zip(_parameters(self.plain_denoiser.__class__.forward), args, strict=False)) | dict(kwargs)
+        return dict(zip(parameters_of(self.plain_denoiser.__class__.forward), args, strict=False)) | dict(kwargs)
 
     def batch_size(self, inputs: Inputs) -> int:
         return len(inputs[self.latents_input])
@@ -334,6 +258,16 @@ class Host:
     def as_pictures(self, pixels: Tensor) -> list[Image.Image]:
         return self.pipe.image_processor.postprocess(torch.nan_to_num(pixels.float()))
 
+    def output_box(self, call: Call, box: Box, size: tuple[int, int]) -> Box:
+        """A box in a picture of this width and height from the decoder, in the image that the call returns."""
+        if not call["use_resolution_binning"]:
+            return box
+        sides = [call[side] or self.default_size for side in ("width", "height")] * 2
+        scale = max(sides[0] / size[0], sides[1] / size[1])  # it is resized to cover the image, then cropped
+        edges = (round((x - own / 2) * scale + side / 2) for x, own, side in zip(box, size * 2, sides, strict=True))
+        left, top, right, bottom = (min(side, max(0, x)) for x, side in zip(edges, sides, strict=True))
+        return left, top, right, bottom
+
     def blocked(self, output: Any) -> set[int]:
         """The images that the safety checker blacked out."""
         flags = (
@@ -347,21 +281,32 @@ class Host:
 
     def attention_layers(self) -> Mapping[str, Layer]:
         """Those that an adapter can steer."""
-        return {}
-
-    def _default_blocks(self, blocks: Sequence[str]) -> Iterable[str]:
-        return blocks
+        named = self.plain_denoiser.named_modules() if self.steerable else ()
+        return {name: Layer.of(name, attn) for name, attn in named if re.fullmatch(self.steerable, name)}
 
     def choose_layers(self, blocks: Sequence[str] = ()) -> tuple[Layer, ...]:
         """The layers inside `blocks`, or else the family's default ones."""
         if not (layers := self.attention_layers()):
             raise UserError(f"There are no adapters for {self.family} models. Repainting steers them with no training.")
-        available = list(dict.fromkeys(".".join(name.split(".attentions.")[0].split(".")[:2]) for name in layers))
-        blocks = blocks or list(self._default_blocks(available))
-        if not blocks or not all(any(f"{name}.".startswith(f"{block}.") for name in layers) for block in blocks):
-            raise UserError(f"Not all of {list(blocks)} attend to the text. These blocks do: {', '.join(available)}.")
-        return tuple(layer for name, layer in layers.items() if any(f"{name}.".startswith(f"{b}.") for b in blocks))
+        return layers_in(layers, blocks or self._default_blocks(blocks_of(layers)))
 
-    def grid_module(self, layer: Layer) -> nn.Module:
-        """The module around the layer whose input still has its height and width."""
-        return self.plain_denoiser
+    def _default_blocks(self, blocks: Sequence[str]) -> Sequence[str]:
+        return spread_evenly(blocks)
+
+    def caption_layers(self) -> tuple[nn.Module, ...]:
+        """Those that a prompt goes through in the denoiser, before its cross-attention layers get it."""
+        found = (getattr(self.plain_denoiser, name, None) for name in ("caption_projection", "caption_norm"))
+        return tuple(layer for layer in found if layer is not None)
+
+    def timestep(self, inputs: Inputs) -> Tensor:
+        """On the scheduler's scale."""
+        return inputs["timestep"]
+
+    def token_grid(self, inputs: Inputs) -> Grid | None:
+        """The attention layers' height and width, if they all have the same."""
+        (height, width), patch = self.grid(inputs), self.plain_denoiser.config.patch_size
+        return height // patch, width // patch
+
+    def grid_module(self, layer: Layer) -> nn.Module | None:
+        """Without a `token_grid`, the module around the layer whose input still has its height and width."""
+        return None

@@ -17,11 +17,15 @@ class FluxHost(PackedHost):
     text_inputs: ClassVar = {"tokens": "encoder_hidden_states", "pooled": "pooled_projections"}
     encoded_parts: ClassVar = {"tokens": 0, "pooled": 1}
     unbatched, lora_keyword = ("img_ids", "txt_ids"), "joint_attention_kwargs"
+    steerable = r"(single_)?transformer_blocks\.\d+\.attn"
 
-    def grid(self, inputs: Inputs) -> Grid:
+    def token_grid(self, inputs: Inputs) -> Grid:
         positions = inputs["img_ids"]
         width = int((positions[:, 1] == positions[0, 1]).sum())
-        return 2 * (len(positions) // width), 2 * width
+        return len(positions) // width, width
+
+    def timestep(self, inputs: Inputs) -> Tensor:
+        return inputs["timestep"].float() * 1000
 
     def _schedule_options(self, call: Call) -> dict[str, Any]:
         steps, config = call["num_inference_steps"], self.pipe.scheduler.config

@@ -22,10 +22,10 @@ class Flux2Host(PackedHost):
                 "Call pipe.upsample_prompt first, and pass its text as the prompt."
             )
 
-    def grid(self, inputs: Inputs) -> Grid:
+    def token_grid(self, inputs: Inputs) -> Grid:
         positions = inputs["img_ids"][0]
         last = positions[positions[:, 0] == 0][-1]  # reference images stand at later times
-        return 2 * (int(last[1]) + 1), 2 * (int(last[2]) + 1)
+        return int(last[1]) + 1, int(last[2]) + 1
 
     def _for_decoder(self, latents: Tensor, grid: Grid | None) -> Tensor:
         if latents.ndim == 4:  # klein returns its latents ready for the decoder

@@ -4,7 +4,7 @@ from torch import Tensor
 from torch.nn.functional import pad, pixel_shuffle, pixel_unshuffle
 
 from .._shared.errors import UserError
-from .base import Grid, Host
+from .base import Grid, Host, Inputs
 
 
 def unpack(tokens: Tensor, grid: Grid | None) -> Tensor:
@@ -16,6 +16,13 @@ def unpack(tokens: Tensor, grid: Grid | None) -> Tensor:
 
 class PackedHost(Host):
     two_pass_guidance = True
+
+    def token_grid(self, inputs: Inputs) -> Grid:
+        raise NotImplementedError
+
+    def grid(self, inputs: Inputs) -> Grid:
+        height, width = self.token_grid(inputs)
+        return 2 * height, 2 * width
 
     def spread(self, mask: Tensor, like: Tensor) -> Tensor:
         tokens = pixel_unshuffle(mask[None].to(like.device), 2).flatten(1).T.repeat(1, like.shape[-1] // 4)

@@ -13,3 +13,4 @@ class PixArtHost(Host):
     denoiser_class, half_precision = "PixArtTransformer2DModel", torch.float16
     text_inputs: ClassVar = {"tokens": "encoder_hidden_states", "mask": "encoder_attention_mask"}
     encoded_parts: ClassVar = {"tokens": 0, "mask": 1}
+    steerable = r"transformer_blocks\.\d+\.attn2"

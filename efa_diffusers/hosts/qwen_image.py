@@ -20,9 +20,9 @@ class QwenImageHost(PackedHost):
         tokens = super().encode(*prompts, **options)["tokens"]
         return {"tokens": tokens, "mask": torch.ones_like(tokens[..., 0], dtype=torch.long)}  # one prompt is not padded
 
-    def grid(self, inputs: Inputs) -> Grid:
+    def token_grid(self, inputs: Inputs) -> Grid:
         _, height, width = inputs["img_shapes"][0][0]
-        return 2 * height, 2 * width
+        return height, width
 
     def _for_decoder(self, latents: Tensor, grid: Grid | None) -> Tensor:
         config = self.pipe.vae.config

@@ -3,7 +3,9 @@
 import re
 from typing import ClassVar
 
-from .base import Host
+from torch import Tensor
+
+from .base import Host, Inputs
 
 
 class SanaHost(Host):
@@ -12,3 +14,7 @@ class SanaHost(Host):
     denoiser_class = "SanaTransformer2DModel"
     text_inputs: ClassVar = {"tokens": "encoder_hidden_states", "mask": "encoder_attention_mask"}
     encoded_parts: ClassVar = {"tokens": 0, "mask": 1}
+    steerable = r"transformer_blocks\.\d+\.attn2"
+
+    def timestep(self, inputs: Inputs) -> Tensor:
+        return inputs["timestep"] / self.plain_denoiser.config.timestep_scale

@@ -15,6 +15,7 @@ class SD3Host(Host):
     text_inputs: ClassVar = {"tokens": "encoder_hidden_states", "pooled": "pooled_projections"}
     encoded_parts: ClassVar = {"tokens": 0, "pooled": 2}
     lora_keyword = "joint_attention_kwargs"
+    steerable = r"transformer_blocks\.\d+\.attn"
 
     def _schedule_options(self, call: Call) -> dict[str, Any]:
         shift = {"mu": self._shift(call)} if self.pipe.scheduler.config.get("use_dynamic_shifting") else {}

@@ -1,17 +1,18 @@
 """Stable Diffusion 1.x, 2.x and XL: a UNet with cross-attention, and guidance in one batch."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import diffusers
 import torch
-from diffusers.models.attention_processor import Attention
 from torch import Tensor, nn
 
 from .._shared.errors import UserError
 from ..planning.call import Call
-from .base import Grid, Host, Inputs, Layer, Text
+from .base import Grid, Host, Inputs
+from .layers import Layer
+from .text import Text
 
 _TEXT_TO_IMAGE = (diffusers.StableDiffusionPipeline, diffusers.StableDiffusionXLPipeline)
 
@@ -25,6 +26,7 @@ class StableDiffusionHost(Host):
     denoiser_name, denoiser_class, checkpoint_marker = "unet", "UNet2DConditionModel", ".input_blocks."
     identifying, half_precision = r"(conv_in|conv1|conv_out)\.weight", torch.float16
     latents_input, unbatched, lora_keyword = "sample", ("cross_attention_kwargs",), "cross_attention_kwargs"
+    steerable = r".*\.attn2"
 
     @classmethod
     def class_for(cls, stock_class: type, parts: Collection[str], model_class: str | None) -> type:
@@ -70,15 +72,14 @@ class StableDiffusionHost(Host):
         return latents * std + mean
 
     def attention_layers(self) -> dict[str, Layer]:
-        return {
-            name: Layer(name=name, channels=attn.query_dim, heads=attn.heads, text_channels=attn.cross_attention_dim)
-            for name, attn in self.plain_denoiser.named_modules()
-            if isinstance(attn, Attention) and name.endswith(".attn2") and attn.is_cross_attention
-        }
+        return {name: layer for name, layer in super().attention_layers().items() if not layer.joint}
 
-    def _default_blocks(self, blocks: Sequence[str]) -> Iterable[str]:
+    def _default_blocks(self, blocks: Sequence[str]) -> Sequence[str]:
         """The lowest-resolution up block that has cross-attention."""
         return [block for block in blocks if block.startswith("up_blocks.")][:1]
+
+    def token_grid(self, inputs: Inputs) -> None:
+        return None
 
     def grid_module(self, layer: Layer) -> nn.Module:
         return self.plain_denoiser.get_submodule(layer.name.split(".transformer_blocks.")[0])

@@ -8,7 +8,8 @@ import torch
 from torch import Tensor
 
 from ..planning.call import Call
-from .base import Host, Inputs, Text
+from .base import Host, Inputs
+from .text import Text
 
 
 class ZImageHost(Host):

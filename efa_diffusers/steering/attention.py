@@ -8,6 +8,7 @@ operation leaves O to whichever kernel the host uses.
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 
 def attribute_attention(
@@ -19,6 +20,15 @@ def attribute_attention(
         text_logits = text_logits + text_bias
     text_total = text_logits.float().logsumexp(-1, keepdim=True)
     return torch.cat([text_total, attribute_logits.float()], -1).softmax(-1)[..., 1:]
+
+
+def relative_attention(attribute_logits: Tensor) -> Tensor:
+    """p under joint attention, where AP(z) is counted from the log-sum-exp L of the layer's own logits S.
+
+    In softmax([S, AP(z) + L]), L cancels, so S is never built. L grows with the image's size and differs from head to
+    head, and a predictor of absolute logits would have to learn that first.
+    """
+    return pad(attribute_logits.float(), (1, 0)).softmax(-1)[..., 1:]
 
 
 def attribute_change(attention: Tensor, attribute_value: Tensor, text_output: Tensor) -> Tensor:

@@ -53,11 +53,13 @@ class ChoiceEncoder:
     def _encode(self, prompt: str) -> Tensor:
         """The prompt's own tokens. One prompt at a time, so that an embedding never depends on its batch."""
         if prompt not in self._prompts:
-            embedding = self._host.encode(prompt, **self._options)["tokens"][0]
-            self._prompts[prompt] = embedding[: self._host.count_tokens([prompt])[0]]
+            self._prompts[prompt] = self._host.own_tokens(prompt, **self._options)
         return self._prompts[prompt]
 
     def __call__(self, choice: Choice) -> Tensor:
+        if all(layer.joint for layer in self.config.layers):  # their values are learned
+            tokens = len(self.config.axes) * max(self.config.token_counts)
+            return torch.zeros(tokens, 0, device=self._host.pipe._execution_device)
         # The end token sums a prompt up. Three separate summaries would each get a third of the attention, so every
         # value ends with the summary of the whole choice, such as "an old black female person".
         summary = self._encode(with_article(describe("person", choice, self.config.axes)))[-1]

@@ -63,7 +63,10 @@ class MapRecorder:
     def _map(self, weights: Tensor, choice: Choice, tokenizer: Any) -> AttentionMap:
         tokens, parts = [], []
         for axis, part in zip(self._config.axes, weights.chunk(len(self._config.axes)), strict=True):
-            if axis.name in choice:
+            if axis.name in choice and self._config.layers[0].joint:  # learned tokens stand for no word in particular
+                tokens.append(choice[axis.name])
+                parts.append(part.sum(0, keepdim=True))
+            elif axis.name in choice:
                 prompt = self._config.prompts[self._config.values.index((axis.name, choice[axis.name]))]
                 ids = tokenizer(prompt, truncation=True).input_ids
                 tokens += [tokenizer.decode([token]) for token in ids]

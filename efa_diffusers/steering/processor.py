@@ -1,31 +1,33 @@
 """`EFAAttnProcessor`, and its installation on a denoiser for the length of a `with` block."""
 
+import inspect
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
-from diffusers.models import attention_processor as stock
-from diffusers.models.attention_processor import Attention
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from .._shared.errors import UserError
 from ..adapters.adapter import EFAAdapter
-from ..hosts import host_of
-from .attention import attribute_attention, attribute_change
+from ..adapters.predictor import AttentionPredictor
+from ..hosts import Host, Inputs, host_of
+from .attention import attribute_attention, attribute_change, relative_attention
 from .batch import Steering
+from .taps import Tap
 
-_IP_ADAPTERS = (stock.IPAdapterAttnProcessor, stock.IPAdapterAttnProcessor2_0, stock.IPAdapterXFormersAttnProcessor)
-# These compute plain text attention, plus at most a term that does not depend on it. Subclasses may do anything.
-_WRAPPABLE = (
-    stock.AttnProcessor,
-    stock.AttnProcessor2_0,
-    stock.FusedAttnProcessor2_0,
-    stock.SlicedAttnProcessor,
-    stock.XFormersAttnProcessor,
-    *_IP_ADAPTERS,
+# diffusers' processors that compute plain attention, by name, as some releases lack some. Subclasses may do anything.
+_PLAIN = ("AttnProcessor", "AttnProcessor2_0", "FusedAttnProcessor2_0", "SlicedAttnProcessor", "XFormersAttnProcessor")
+_WITH_IMAGE_TERM = ("IPAdapterAttnProcessor", "IPAdapterAttnProcessor2_0", "IPAdapterXFormersAttnProcessor")
+_CROSS = (*_PLAIN, *_WITH_IMAGE_TERM, "SanaAttnProcessor2_0")
+_JOINT = (
+    "JointAttnProcessor2_0",
+    "FusedJointAttnProcessor2_0",
+    "XFormersJointAttnProcessor",
+    "FluxAttnProcessor",
+    "FluxIPAdapterAttnProcessor",
 )
 
 
@@ -33,6 +35,8 @@ class Switch:
     """The steering that an installation applies. With None, the denoiser behaves as stock."""
 
     steering: Steering | None = None
+    unconditional = False
+    """Whether the denoiser is in the second pass of two-pass guidance."""
 
 
 class _ThreadSwitch(Switch, threading.local):
@@ -40,17 +44,30 @@ class _ThreadSwitch(Switch, threading.local):
 
 
 class EFAAttnProcessor(nn.Module):
-    """Adds attention to the attribute's tokens to one cross-attention layer. `install` puts it in place."""
+    """Adds attention to the attribute's tokens to one cross- or joint-attention layer. `install` puts it in place.
 
-    def __init__(self, wrapped: Any, predictor: nn.Module, switch: Switch, name: str = "") -> None:
+    The wrapped processor still does the layer's own work, with its norms, positions and kernel.
+    """
+
+    def __init__(
+        self,
+        wrapped: Any,
+        predictor: AttentionPredictor,
+        switch: Switch,
+        name: str = "",
+        caption_layers: tuple[nn.Module, ...] = (),
+    ) -> None:
         super().__init__()
-        if type(wrapped) not in _WRAPPABLE:
-            raise UserError(
-                f"EFA cannot wrap the {type(wrapped).__name__} on {name} exactly. "
-                f"It works with {', '.join(kind.__name__ for kind in _WRAPPABLE)}."
-            )
-        self.wrapped, self.switch, self.name = wrapped, switch, name
-        self.predict = predictor.forward  # not a submodule, so it never enters the denoiser's state dict
+        self.joint, self.kind = predictor.value is not None, type(wrapped).__name__
+        known = _JOINT if self.joint else _CROSS
+        if self.kind not in known or not type(wrapped).__module__.startswith("diffusers."):
+            raise UserError(f"EFA cannot wrap the {self.kind} on {name} exactly. It works with {', '.join(known)}.")
+        if getattr(wrapped, "_parallel_config", None) is not None:
+            raise UserError("An adapter needs the whole image on one device. Use repainting with a parallel denoiser.")
+        self.wrapped, self.switch, self.name, self.caption_layers = wrapped, switch, name, caption_layers
+        self.keywords = tuple(inspect.signature(wrapped.__call__).parameters)
+        # Not a submodule, so it never enters the denoiser's state dict.
+        self.predict, self.learned_values = predictor.forward, predictor.learned_values
         self.grid = (0, 0)
         self.timestep: Tensor | float = 0
 
@@ -59,86 +76,102 @@ class EFAAttnProcessor(nn.Module):
         if self.switch.steering is not None:
             self.grid = (inputs[0].shape[-2], inputs[0].shape[-1])
 
-    def note_timestep(self, _denoiser: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        if self.switch.steering is not None:
-            self.timestep = args[1] if len(args) > 1 else kwargs["timestep"]
-
     def __call__(
         self,
-        attn: Attention,
+        attn: Any,
         hidden_states: Tensor,
         encoder_hidden_states: Any = None,
         attention_mask: Tensor | None = None,
+        image_rotary_emb: Any = None,
         ip_adapter_masks: Any = None,
+        ip_hidden_states: Any = None,
+    ) -> Any:
+        extra = {
+            "image_rotary_emb": image_rotary_emb,
+            "ip_adapter_masks": ip_adapter_masks,
+            "ip_hidden_states": ip_hidden_states,
+        }
+        extra = {name: value for name, value in extra.items() if name in self.keywords}
+        inputs, steering = (hidden_states, encoder_hidden_states, attention_mask), self.switch.steering
+        if steering is None or self.switch.unconditional:
+            return self.wrapped(attn, *inputs, **extra)
+
+        def amend(output: Tensor, seen: dict[str, Tensor]) -> Tensor:
+            return self._amend(attn, steering, hidden_states, attention_mask, output, seen)
+
+        if getattr(attn, "pre_only", False):  # Flux's single blocks project the output themselves
+            return amend(self.wrapped(attn, *inputs, **extra), {})
+        return self.wrapped(Tap(attn, amend), *inputs, **extra)
+
+    def _amend(
+        self, attn: Any, steering: Steering, features: Tensor, bias: Tensor | None, output: Tensor, seen: dict
     ) -> Tensor:
-        steering = self.switch.steering
-        if steering is not None and type(self.wrapped) is stock.AttnProcessor2_0:
-            return self._direct(attn, steering, hidden_states, encoder_hidden_states, attention_mask)
-        extra = {"ip_adapter_masks": ip_adapter_masks} if isinstance(self.wrapped, _IP_ADAPTERS) else {}
-        output = self.wrapped(attn, hidden_states, encoder_hidden_states, attention_mask, **extra)
-        if steering is None:
-            return output
-        text = encoder_hidden_states[0] if isinstance(encoder_hidden_states, tuple) else encoder_hidden_states
-        rows = steering.rows(len(hidden_states))
-        features, bias = hidden_states[rows], None if attention_mask is None else attention_mask[rows]
-        query, key, text_output = self._text_attention(attn, features, text[rows], bias)
-        change = _merge_heads(self._change(attn, steering, rows, features, query, key, text_output, bias))
-        projected = attn.to_out[0](change) - attn.to_out[0](torch.zeros_like(change[:1, :1]))
-        return output.index_add(0, rows, projected.to(output.dtype))
-
-    def _direct(
-        self, attn: Attention, steering: Steering, features: Tensor, text: Tensor, bias: Tensor | None
-    ) -> Tensor:
-        """The default processor's work is done here, which saves repeating its projections."""
-        rows = steering.rows(len(features))
-        query, key, output = self._text_attention(attn, features, text, bias)
-        bias = None if bias is None else bias[rows]
-        change = self._change(attn, steering, rows, features[rows], query[rows], key[rows], output[rows], bias)
-        return attn.to_out[1](attn.to_out[0](_merge_heads(output.index_add(0, rows, change.to(output.dtype)))))
-
-    def _keys_and_values(self, attn: Attention, text: Tensor) -> tuple[Tensor, ...]:
-        fused = type(self.wrapped) is stock.FusedAttnProcessor2_0
-        return attn.to_kv(text).chunk(2, -1) if fused else (attn.to_k(text), attn.to_v(text))
-
-    def _text_attention(
-        self, attn: Attention, features: Tensor, text: Tensor, bias: Tensor | None
-    ) -> tuple[Tensor, Tensor, Tensor]:
-        query, key, value = (_split_heads(x, attn) for x in (attn.to_q(features), *self._keys_and_values(attn, text)))
-        return query, key, scaled_dot_product_attention(query, key, value, None if bias is None else bias[:, None])
-
-    def _change(
-        self,
-        attn: Attention,
-        steering: Steering,
-        rows: Tensor,
-        features: Tensor,
-        query: Tensor,
-        key: Tensor,
-        text_output: Tensor,
-        bias: Tensor | None,
-    ) -> Tensor:
-        copies = len(features) // len(steering.images)
-        logits = self.predict(features.transpose(1, 2).unflatten(2, self.grid), steering.values.repeat(copies, 1))
-        logits = logits + steering.token_bias.repeat(copies, 1)[:, None, None]
-        if steering.first_timestep is not None:  # as a mask, so that compiled code does not branch on the timestep
-            timesteps = torch.as_tensor(self.timestep, device=logits.device).view(-1, 1, 1, 1)
-            logits = logits.masked_fill(
-                (timesteps if len(timesteps) == 1 else timesteps[rows]) > steering.first_timestep, -torch.inf
-            )
-        attention = attribute_attention(query, key, logits, None if bias is None else bias[:, None])
+        rows, positions = steering.rows(len(features)), self.grid[0] * self.grid[1]
+        copies = len(rows) // len(steering.images)
+        # In a single stream, the image follows the text.
+        features, own = features[rows, -positions:], _split_heads(output[rows, -positions:], attn)
+        logits = self._logits(steering, rows, features, copies)
+        if self.joint:
+            attention, value = relative_attention(logits), self.learned_values(steering.values).to(own.dtype)
+        else:
+            query, key = _split_heads(seen["query"][rows], attn), _split_heads(seen["key"][rows], attn)
+            bias = None if bias is None else bias[rows, None]
+            if self.kind in _WITH_IMAGE_TERM:
+                own = scaled_dot_product_attention(query, key, _split_heads(seen["value"][rows], attn), bias)
+            attention = attribute_attention(query, key, logits, bias)
+            # Projected in every pass, because a LoRA's scale changes the projection.
+            tokens = steering.embeddings.to(features.dtype)
+            for layer in self.caption_layers:
+                tokens = layer(tokens)
+            value = attn.to_kv(tokens).chunk(2, -1)[1] if self.kind.startswith("Fused") else attn.to_v(tokens)
         if steering.observer is not None:
             steering.observer(self.name, attention.unflatten(2, self.grid))
-        # Projected in every pass, because a LoRA's scale changes the projection.
-        value = self._keys_and_values(attn, steering.embeddings.to(features.dtype))[1]
-        return attribute_change(attention, _split_heads(value, attn).repeat(copies, 1, 1, 1), text_output)
+        change = attribute_change(attention, _split_heads(value, attn).repeat(copies, 1, 1, 1), own)
+        change = nn.functional.pad(change.transpose(1, 2).flatten(2), (0, 0, output.shape[1] - positions, 0))
+        return output.index_add(0, rows, change.to(output.dtype))
+
+    def _logits(self, steering: Steering, rows: Tensor, features: Tensor, copies: int) -> Tensor:
+        logits = self.predict(features.transpose(1, 2).unflatten(2, self.grid), steering.values.repeat(copies, 1))
+        logits = logits + steering.token_bias.repeat(copies, 1)[:, None, None]
+        if steering.first_timestep is None:
+            return logits
+        # As a mask, so that compiled code does not branch on the timestep.
+        timesteps = torch.as_tensor(self.timestep, device=logits.device).view(-1, 1, 1, 1)
+        early = (timesteps if len(timesteps) == 1 else timesteps[rows]) > steering.first_timestep
+        return logits.masked_fill(early, -torch.inf)
 
 
-def _split_heads(tensor: Tensor, attn: Attention) -> Tensor:
-    return tensor.unflatten(-1, (attn.heads, -1)).transpose(1, 2)
+def _split_heads(tensor: Tensor, attn: Any) -> Tensor:
+    return tensor if tensor.ndim == 4 else tensor.unflatten(-1, (attn.heads, -1)).transpose(1, 2)
 
 
-def _merge_heads(tensor: Tensor) -> Tensor:
-    return tensor.transpose(1, 2).flatten(2)
+class _Lookout:
+    """A hook on the denoiser that tells the processors what they cannot see of a pass."""
+
+    def __init__(self, host: Host, switch: Switch, processors: Sequence[EFAAttnProcessor], *, training: bool) -> None:
+        self._host, self._switch, self._processors = host, switch, processors
+        self._two_passes = host.two_pass_guidance and not training
+        self._before: tuple[Steering, Tensor, Tensor, Tensor] | None = None
+
+    def __call__(self, _denoiser: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        if (steering := self._switch.steering) is None:
+            return
+        inputs = self._host.inputs(args, kwargs)
+        timestep, grid = self._host.timestep(inputs), self._host.token_grid(inputs)
+        for processor in self._processors:
+            processor.timestep, processor.grid = timestep, grid or processor.grid
+        if self._two_passes:
+            self._switch.unconditional = steering.copies is not None and self._repeats(steering, inputs)
+
+    def _repeats(self, steering: Steering, inputs: Inputs) -> bool:
+        """Guidance's second pass has the latents and the timestep of its first, and another text."""
+        latents, text = inputs[self._host.latents_input], inputs[self._host.text_inputs["tokens"]]
+        before, self._before = self._before, None
+        timestep, follows = inputs["timestep"], before and before[0] is steering and before[1] is not text
+        if before and follows and torch.equal(before[2], timestep) and torch.equal(before[3], latents):
+            return True
+        self._before = steering, text, timestep.clone(), latents.clone()
+        return False
 
 
 @contextmanager
@@ -147,20 +180,24 @@ def install(pipe: Any, adapter: EFAAdapter, steering: Steering | None = None) ->
 
     Only the calling thread is steered, unless the adapter is in training mode: gradient checkpointing repeats the
     forward pass on autograd's threads. For the same reason, keep the block and its steering through `backward()`.
+    In training mode, every pass counts as conditional.
     """
     host = host_of(pipe)
-    denoiser = host.plain_denoiser
     switch = Switch() if adapter.training else _ThreadSwitch()
     switch.steering = steering
     with host.lock, ExitStack() as undo:
         undo.callback(setattr, switch, "steering", None)
+        processors = []
         for layer, predictor in zip(adapter.config.layers, adapter.predictors, strict=True):
-            attn = denoiser.get_submodule(layer.name)
-            processor = EFAAttnProcessor(attn.processor, predictor, switch, layer.name)
-            undo.enter_context(host.grid_module(layer).register_forward_pre_hook(processor.note_grid))
-            undo.enter_context(denoiser.register_forward_pre_hook(processor.note_timestep, with_kwargs=True))
+            attn = host.plain_denoiser.get_submodule(layer.name)
+            processors.append(EFAAttnProcessor(attn.processor, predictor, switch, layer.name, host.caption_layers()))
+            if (around := host.grid_module(layer)) is not None:
+                undo.enter_context(around.register_forward_pre_hook(processors[-1].note_grid))
             undo.callback(_swap, attn, attn.processor)
-            _swap(attn, processor)
+            _swap(attn, processors[-1])
+        # Outside `torch.compile`'s wrapper, as it reads the values of tensors.
+        lookout = _Lookout(host, switch, processors, training=adapter.training)
+        undo.enter_context(host.denoiser.register_forward_pre_hook(lookout, with_kwargs=True))
         yield switch
 
 
@@ -176,7 +213,7 @@ def uninstalled(pipe: Any) -> Iterator[None]:
         yield
 
 
-def _swap(attn: Attention, processor: Any) -> None:
+def _swap(attn: Any, processor: Any) -> None:
     # `set_processor` would leave the layer without a processor for a moment, which another thread could hit.
     if "processor" in vars(attn):
         vars(attn)["processor"] = processor
