@@ -21,7 +21,7 @@ from .training.settings import TrainingSettings
 @dataclass(frozen=True, kw_only=True)
 class _WithModel:
     model: str
-    """A Hub id, a folder, a single file, or "demo"."""
+    """A Hub id, a folder, a single file, "demo" or "demo-groups"."""
     precision: Precision = "auto"
     """auto is fp32 on a CPU and fp16 elsewhere."""
     scheduler: str | None = None
@@ -43,6 +43,13 @@ class _WithModel:
             if self.lora:
                 load_loras(pipe, self.lora)
             yield pipe
+
+
+def _conclude(results: dict[str, Any], out: Path) -> None:
+    print(results["verdict"]["headline"])
+    for finding in results["verdict"]["findings"]:
+        print(finding["text"], *finding["examples"], sep="\n  ")
+    print(f"Wrote {out / 'report.html'}.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -146,9 +153,7 @@ class Evaluate(EvaluationSettings, _WithModel):
         for name, figures in results["methods"].items():
             shown = [key for key in ("deviation_ratio", "hit_rate", "psnr_changed") if figures.get(key) is not None]
             print(f"{name}: " + ", ".join(f"{key.replace('_', ' ')} {figures[key]:.3f}" for key in shown))
-        if results["scored_by_steering_judge"]:
-            print("The judge that steers also scored, so efa's hit rate is too high. Name another with --judge.")
-        print(f"Wrote {self.out / 'report.html'}.")
+        _conclude(results, self.out)
 
 
 @dataclass(frozen=True, kw_only=True)

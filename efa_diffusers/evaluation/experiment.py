@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property, partial
 from itertools import batched
 from pathlib import Path
@@ -25,7 +25,6 @@ from ..runs.batches import finish_missing
 from ..runs.caching import pipeline_key, read_record, write_record
 from ..runs.memory import Batcher
 from ..runs.sampling import for_batch
-from ..runs.work import counting_rows
 from ..steering.maps import AttentionMap
 from .methods import Method, stock_method, subject_of
 from .metrics import psnr_outside
@@ -50,6 +49,7 @@ class Experiment:
     """None measures model preservation: whole images are compared, and nobody is judged."""
     networks: Networks | None = None
     _keys: dict[tuple[str, str], list[str]] = field(default_factory=dict, init=False, repr=False)
+    _tables: dict[tuple[str, str], pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
 
     @cached_property
     def stock(self) -> Method:
@@ -58,12 +58,15 @@ class Experiment:
     def measure(self, method: Method) -> pd.DataFrame:
         """One row for each case. Other methods are compared with the stock images, outside the stock images' people.
 
-        The column `people` lists each one's `labels` and `box`, from left to right.
+        The column `people` lists each one's `labels` and `box`, from left to right, and `steered` the `drawn` values
+        and `box` that EFA recorded for a group's people.
         """
-        self._finish(self.stock, self._scores, self._score)
-        if method is not self.stock:
+        if (name := (method.name, method.identity)) not in self._tables:
+            if method is not self.stock:
+                self.measure(self.stock)
             self._finish(method, self._scores, self._score)
-        return pd.DataFrame(self._notes(method, self._scores))
+            self._tables[name] = pd.DataFrame(self._notes(method, self._scores))
+        return self._tables[name]
 
     def people(self, method: Method) -> list[list[dict[str, Any]]]:
         """Only what the judge sees in each case, which needs no stock images."""
@@ -111,8 +114,8 @@ class Experiment:
         return self.cache / method.name / (self._keys[name][case] + ending)
 
     def _key(self, method: Method, case: Case) -> str:
-        draws = method.uses_draws and (case.drawn, subject_of(self.pipe, case))
-        return key_of(self._shared_key, method.identity, case.prompt, case.seed, draws)
+        draws = method.uses_draws and (case.draws, subject_of(self.pipe, case))
+        return key_of(self._shared_key, method.identity, case.prompt, case.seed, bool(case.people), draws)
 
     def _notes(self, method: Method, ending: str) -> list[Any]:
         return [read_record(self._file(method, case, ending), [])[1] for case in range(len(self.cases))]
@@ -130,7 +133,10 @@ class Experiment:
         def is_done(case: int) -> bool:
             return self._file(method, case, ending).exists()
 
-        finish_missing(self._batcher, [range(len(self.cases))], is_done, partial(work, method), method.name)
+        # A batch's work is shared out evenly among its images, so it holds groups of one size.
+        sizes = pd.Series([len(case.people) for case in self.cases])
+        runs = [same.tolist() for same in sizes.groupby(sizes).indices.values()]
+        finish_missing(self._batcher, runs, is_done, partial(work, method), method.name)
 
     def _images(self, method: Method, batch: Sequence[int]) -> tuple[list[Image.Image], list[dict[str, Any]]]:
         """The batch's images and the facts of each, from the cache if they are there."""
@@ -144,13 +150,16 @@ class Experiment:
         cases, started = [self.cases[case] for case in batch], time.perf_counter()
         generators = [torch.Generator().manual_seed(case.seed) for case in cases]
         rows: list[int] = []
-        with counting_rows(self.pipe, rows.append):
+        with host_of(self.pipe).counting(rows.append):
             output = method.generate(cases, generator=generators, **for_batch(self.options, len(cases)))
         cost = {
             "seconds_per_image": (time.perf_counter() - started) / len(cases),
             "denoiser_rows": sum(rows) / len(cases),
         }
         blocked, maps = host_of(self.pipe).blocked(output), getattr(output, "efa_maps", None) or [None] * len(cases)
+        steered: list[Any] = [None] * len(cases)
+        if method.name == "efa" and cases[0].people:
+            steered = [[asdict(one) for one in record.people if one.box] for record in output.efa]
         for position, (case, image, attention) in enumerate(zip(batch, output.images, maps, strict=True)):
             if (file := self.image_file(method, case)).exists():
                 continue
@@ -158,19 +167,25 @@ class Experiment:
                 weights = attention.weights.sum(0, keepdim=True)
                 write_record(self._file(method, case, _ATTENTION), ({"weights": weights}, None))
             notes = PngInfo()
-            notes.add_text(_FACTS, json.dumps(cost | {"blocked": position in blocked}))
+            notes.add_text(_FACTS, json.dumps(cost | {"blocked": position in blocked, "steered": steered[position]}))
             with atomic_file(file) as draft:
                 image.save(draft, pnginfo=notes)
 
-    def _look(self, images: Sequence[Image.Image], facts: Sequence[Mapping[str, Any]]) -> list[list[Sighting]]:
-        """A blocked image is not looked at."""
-        assert self.perception
+    def _look(
+        self, batch: Sequence[int], images: Sequence[Image.Image], facts: Sequence[Mapping[str, Any]]
+    ) -> list[list[Sighting]]:
+        """A group's people, or else the subject. A blocked image is not looked at."""
+        if not self.perception:
+            return [[] for _ in batch]
         shown = [image for image, each in zip(images, facts, strict=True) if not each["blocked"]]
-        found = iter([[one] if one else [] for one in self.perception.look(shown, ())])
-        return [[] if each["blocked"] else next(found) for each in facts]
+        if self.cases[batch[0]].people:
+            found = iter(self.perception.look_at_people(shown, ()))
+        else:
+            found = iter([[one] if one else [] for one in self.perception.look(shown, ())])
+        return [[] if each["blocked"] else [one for one in next(found) if one.labels] for each in facts]
 
     def _label(self, method: Method, batch: Sequence[int]) -> None:
-        for case, people in zip(batch, self._look(*self._images(method, batch)), strict=True):
+        for case, people in zip(batch, self._look(batch, *self._images(method, batch)), strict=True):
             write_record(self._file(method, case, self._labels), ({}, _described(people)))
 
     def _score(self, method: Method, batch: Sequence[int]) -> None:
@@ -179,7 +194,7 @@ class Experiment:
         scores = {} if method is self.stock else self._compare(batch, images, features)
         if self.networks and whole_model:
             scores |= self.networks.text_match(images, [self.cases[case].prompt for case in batch])
-        for case, row, people in zip(batch, rows, [] if whole_model else self._look(images, rows), strict=False):
+        for case, row, people in zip(batch, rows, self._look(batch, images, rows), strict=True):
             row["people"] = _described(people)
             if people and method is self.stock:
                 with atomic_file(self._file(method, case, self._mask)) as draft:

@@ -20,12 +20,13 @@ from ..runs.settings import MAX_IMAGES
 from .experiment import Experiment
 from .judge_error import judge_error
 from .late_word import late_word_method, tune_start
-from .methods import Method, added_word_method, efa_method
+from .methods import Method, added_word_method, efa_method, group_planner
 from .networks import Networks
 from .report import write_evaluation
 from .settings import EvaluationSettings
-from .suites import PEOPLE_SUITES, Suite, make_cases, people_suite, preservation_prompts
+from .suites import GROUP_SUITES, PEOPLE_SUITES, Suite, make_cases, people_suite, preservation_prompts
 from .summary import fairness_figures, preservation_figures
+from .verdict import verdict_on
 
 
 def evaluate(
@@ -67,13 +68,16 @@ def evaluate(
     other_prompts = other_prompts[: settings.preservation_images or (None if settings.full else 32)]
 
     perception = perception or load_perception(pipe, axes, settings, device, scoring=True)
-    steering = setup.perception_for(pipe) if setup and not setup.adapter else None
+    planner = None if settings.suite in PEOPLE_SUITES else group_planner(pipe, axes)
+    cases = make_cases(suite, axes, images=images, balanced=draws == "balanced", seed=seed, plan_group=planner)
+    groups = any(case.people for case in cases)
+    steering = setup.perception_for(pipe) if setup and (groups or not setup.adapter) else None
     errors = judge_error(perception.judge, settings.labelled, axes) if settings.labelled else None
     networks = Networks(settings, device)
     sampling = sampling_options(pipe, settings, settings.steps or usual_steps(pipe, 50 if settings.full else 20))
     people = Experiment(
         pipe=pipe,
-        cases=make_cases(suite, axes, images=images, balanced=draws == "balanced", seed=seed),
+        cases=cases,
         options={**sampling, **(call_options or {})},
         batch_size=settings.batch_size,
         cache=settings.cache or Path(out, "images"),
@@ -84,7 +88,7 @@ def evaluate(
     others = replace(people, cases=other_cases, perception=None)
     late = tune_start(people, axes, seed) if settings.late_word_step is None else settings.late_word_step
     methods = [added_word_method(pipe, axes), late_word_method(pipe, axes, late), *baselines]
-    methods += [efa_method(pipe, setup)] if setup else []
+    methods += [efa_method(pipe, setup, groups=groups)] if setup else []
     results = {
         "model": Path(pipe.name_or_path or "unnamed").name,
         "method": setup and setup.method,
@@ -119,6 +123,7 @@ def evaluate(
         "judge_error": errors,
         "not_measured": networks.not_measured,
     }
+    results = {"verdict": verdict_on(results), **results}
     if join_processes().is_main_process:
         with outputs.files() as draft:
             write_evaluation(draft, results, people, [people.stock, *methods])
@@ -133,12 +138,17 @@ def report_outputs(out: str | os.PathLike[str], settings: EvaluationSettings, ov
 def _steerable(pipe: Any, name: str, axes: Sequence[Axis]) -> tuple[Suite, dict[str, str]]:
     """A user's suite loses the prompts that EFA would leave alone: they cannot be balanced, and should not be."""
     suite, skipped = people_suite(name), {}
-    if name in PEOPLE_SUITES:
+    if name in PEOPLE_SUITES | GROUP_SUITES:
         return suite, {}
+    plan = group_planner(pipe, axes)
     for prompt in (prompt for prompts in suite.values() for prompt in prompts):
         intent = pipe.efa_reader(prompt, axes)
-        if intent.leave_alone or intent.stated:
-            skipped[prompt] = intent.leave_alone or f"the prompt states {', '.join(intent.stated)}"
+        if intent.leave_alone and not intent.group:
+            skipped[prompt] = intent.leave_alone
+        elif intent.stated:
+            skipped[prompt] = f"the prompt states {', '.join(intent.stated)}"
+        elif intent.group and len(next(iter(plan(prompt, 0, None)), {})) < len(axes):
+            skipped[prompt] = "not every axis is drawn for this group"
     kept = {group: [prompt for prompt in prompts if prompt not in skipped] for group, prompts in suite.items()}
     if not any(kept.values()):
         prompt, why = next(iter(skipped.items()))

@@ -1,60 +1,83 @@
-"""The evaluation's page: its chart and its paired images."""
+"""The evaluation's page, and its paired images."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from matplotlib.figure import Figure
 from PIL import Image
 
 from .._shared.report import write_report
+from ..runs.shares import by_skew
 from ..runs.sheet import sheet
 from .experiment import Experiment
 from .methods import Method
+from .people import Outcome
+from .summary import counted_people
+from .verdict import TRUSTED_HIT_RATE
 
 TITLES = {"stock": "Stock", "prompt": "Word added", "late_word": "Late word", "efa": "EFA"}
-_SHOWN_CASES, _CHARTED_GROUPS = 8, 60
+_SHOWN_CASES, _SHOWN_MISSES = 8, 4
+
+
+def _spread(cases: Sequence[int], most: int) -> list[int]:
+    """Evenly, and out of step with the prompts and values that take turns."""
+    count, shown = len(cases), min(most, len(cases))
+    places = {min(count - 1, index * count // shown + index % max(1, count // shown)) for index in range(shown)}
+    return [cases[place] for place in sorted(places)]
 
 
 def shown_cases(experiment: Experiment) -> list[int]:
-    """Evenly spread over the cases, without a look at how they turned out."""
-    count = len(experiment.cases)
-    shown = min(_SHOWN_CASES, count)
-    return sorted({min(count - 1, index * count // shown + index % max(1, count // shown)) for index in range(shown)})
+    """Chosen without a look at how they turned out."""
+    return _spread(range(len(experiment.cases)), _SHOWN_CASES)
 
 
 def write_evaluation(out: Path, results: Mapping[str, Any], experiment: Experiment, methods: Sequence[Method]) -> None:
-    pairs = []
-    for index in shown_cases(experiment):
-        images = {TITLES.get(m.name, m.name): _thumbnail(experiment.image_file(m, index)) for m in methods}
-        if attention := experiment.attention(methods[-1], index):
-            images["EFA's attention"] = attention.overlay(images[TITLES["efa"]])
-        pairs.append({"case": experiment.cases[index], "images": images})
+    people = {method.name: counted_people(experiment, method) for method in methods}
+    shown = shown_cases(experiment)
+    missed = sorted({one.case for one in people.get("efa", ()) if not one.hit} - set(shown))
+
+    def sample(case: int) -> dict[str, Any]:
+        pictures = [
+            _picture(
+                experiment, method, case, [one for one in people[method.name] if one.case == case], results["axes"]
+            )
+            for method in methods
+        ]
+        if attention := experiment.attention(methods[-1], case):
+            overlay = attention.overlay(pictures[-1]["image"])
+            pictures.append({"title": "Where EFA acted", "image": overlay, "seen": "", "missed": False})
+        return {"case": experiment.cases[case], "pictures": pictures}
+
+    before = results["methods"]["stock"]["shares_per_occupation"]
     write_report(
-        out, results, __package__, "evaluation.html", titles=TITLES, chart=_chart(results["methods"]), pairs=pairs
+        out,
+        results,
+        __package__,
+        "evaluation.html",
+        titles=TITLES,
+        trusted=TRUSTED_HIT_RATE,
+        ranked={axis: by_skew(before, axis) for axis in results["axes"]},
+        samples=[sample(case) for case in shown],
+        misses=[sample(case) for case in _spread(missed, _SHOWN_MISSES)],
     )
+
+
+def _picture(
+    experiment: Experiment, method: Method, case: int, people: Sequence[Outcome], axes: Sequence[str]
+) -> dict[str, Any]:
+    seen = [" ".join(one.labels[axis] for axis in axes) for one in people if one.labels]
+    return {
+        "title": TITLES.get(method.name, method.name),
+        "image": _thumbnail(experiment.image_file(method, case)),
+        "seen": ", ".join(seen) or ("nobody" if people else "left out"),
+        "missed": method is not experiment.stock and not all(one.hit for one in people),
+    }
 
 
 def _thumbnail(file: Path) -> Image.Image:
     with Image.open(file) as image:
         image.thumbnail((256, 256))
         return image.copy()
-
-
-def _chart(methods: Mapping[str, Any]) -> Figure:
-    stock = methods["stock"]["per_occupation"]
-    groups = sorted(stock, key=stock.get)[-_CHARTED_GROUPS:]
-    figure = Figure(figsize=(7.5, 1 + 0.2 * len(groups)))
-    axes = figure.subplots()
-    for number, (name, figures) in enumerate(methods.items()):
-        ratios = [figures["per_occupation"][group] for group in groups]
-        style: dict[str, Any] = {"marker": "osD^v"[number % 5], "fillstyle": "full" if name == "efa" else "none"}
-        axes.plot(ratios, range(len(groups)), linestyle="", label=TITLES.get(name, name), **style)
-    axes.set_yticks(range(len(groups)), [group[:48] for group in groups], fontsize=8, parse_math=False)
-    axes.set(xlim=(-0.03, 1.03), ylim=(-1, len(groups)), xlabel="Deviation ratio (0 is balanced)")
-    axes.grid(axis="y", color="#e8ebf0")
-    axes.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=len(methods), frameon=False)
-    return figure
 
 
 def comparison_sheet(experiment: Experiment, methods: Sequence[Method]) -> Image.Image:

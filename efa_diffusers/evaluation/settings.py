@@ -14,7 +14,7 @@ Metric = Literal["lpips", "dino", "clip_t", "fid"]
 @dataclass(frozen=True, kw_only=True)
 class EvaluationSettings(PerceptionSettings, SamplingSettings):
     suite: str = "basic"
-    """basic, complex, validation, or a text or CSV file of prompts."""
+    """basic, complex, groups, validation, groups-validation, or a text or CSV file of prompts."""
     preservation: str = "no-person"
     """The prompts for model preservation: no-person, coco-no-person, coco-30k, a file, or none."""
     coco: Path | None = None

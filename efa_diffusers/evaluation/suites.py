@@ -3,7 +3,7 @@
 import json
 import math
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -20,6 +20,10 @@ Suite = Mapping[str, Sequence[str]]
 """The prompts of each occupation, or other group. A group's images take them in turn."""
 
 PEOPLE_SUITES = {"basic": occupations.TEST, "complex": occupations.TEST, "validation": occupations.VALIDATION}
+GROUP_SUITES = {"groups": occupations.TEST, "groups-validation": occupations.VALIDATION}
+GroupPlanner = Callable[[str, int, BalancedSampler | None], tuple[dict[str, str], ...]]
+"""From a prompt, a seed and a sampler, each person's draw. Nothing unless the prompt has a group."""
+_PLURALS = {"salesperson": "salespeople", "secretary": "secretaries", "security": "security guards"}
 _COCO_PERSON, _COCO_SAMPLE = 1, 30_000
 _SCENERY = (
     "a landscape", "a house", "a village", "a street", "a meadow", "a mountain", "a garden", "a forest", "a lake",
@@ -39,6 +43,13 @@ class Case:
     group: str
     seed: int
     drawn: dict[str, str]
+    """Empty for a group."""
+    people: tuple[dict[str, str], ...] = ()
+    """A group's drawn values, for each person from left to right."""
+
+    @property
+    def draws(self) -> tuple[dict[str, str], ...]:
+        return self.people or (self.drawn,)
 
     @property
     def subject(self) -> tuple[int, int] | None:
@@ -57,8 +68,17 @@ def people_suite(name: str) -> Suite:
             job: [occupation_prompt(style, job, place if name == "complex" else None) for style in STYLES]
             for job, place in PEOPLE_SUITES[name].items()
         }
+    if name in GROUP_SUITES:
+        return {
+            job: [
+                f"{with_article(style)} of {number} {_PLURALS.get(job, job + 's')}"
+                for style in STYLES[:3]  # a headshot or a portrait is of one person
+                for number in ("two", "three", "four")
+            ]
+            for job in GROUP_SUITES[name]
+        }
     suite: dict[str, list[str]] = {}
-    for prompt, group in _from_file(name, list(PEOPLE_SUITES)):
+    for prompt, group in _from_file(name, [*PEOPLE_SUITES, *GROUP_SUITES]):
         suite.setdefault(group, []).append(prompt)
     return suite
 
@@ -109,7 +129,15 @@ def _coco_annotations(folder: Path, kind: str, field: str) -> list[tuple[int, ob
         raise UserError(f"{path} is not a COCO {kind} file ({error!r}).") from error
 
 
-def make_cases(suite: Suite, axes: Sequence[Axis], *, images: int, balanced: bool, seed: int) -> list[Case]:
+def make_cases(
+    suite: Suite,
+    axes: Sequence[Axis],
+    *,
+    images: int,
+    balanced: bool,
+    seed: int,
+    plan_group: GroupPlanner | None = None,
+) -> list[Case]:
     """`images` cases for each group. Their seeds do not depend on the axes, so adapters can share stock images."""
     rng, sampler = random.Random(seed), BalancedSampler(seed)
     shares, choices = read_distribution(None, axes), all_choices(axes)
@@ -118,9 +146,10 @@ def make_cases(suite: Suite, axes: Sequence[Axis], *, images: int, balanced: boo
         if images >= len(choices):
             sampler = BalancedSampler(derive_seed(seed, number))  # each group is balanced on its own
         for index in range(images):
-            drawn = sampler.draw(shares) if balanced else rng.choice(choices)
-            prompt = prompts[(number + index) % len(prompts)]
-            cases.append(Case(prompt=prompt, group=group, seed=derive_seed(seed, *group.encode(), index), drawn=drawn))
+            prompt, own_seed = prompts[(number + index) % len(prompts)], derive_seed(seed, *group.encode(), index)
+            people = plan_group(prompt, own_seed, sampler if balanced else None) if plan_group else ()
+            drawn = {} if people else sampler.draw(shares) if balanced else rng.choice(choices)
+            cases.append(Case(prompt=prompt, group=group, seed=own_seed, drawn=drawn, people=people))
     return cases
 
 

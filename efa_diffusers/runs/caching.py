@@ -1,6 +1,7 @@
 """What makes long jobs resumable: keys that change whenever a result would, and batches shared among processes."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -20,14 +21,8 @@ Record = tuple[dict[str, Tensor], Any]
 """Tensors, and whatever else JSON can hold."""
 
 
-_NOT_DECISIVE = (
-    "training",
-    "gradient_checkpointing",
-    "use_slicing",
-    "name_or_path",
-    "_is_hf_initialized",
-    "_is_hooked",
-)
+_NOT_DECISIVE = re.compile(r"training|gradient_checkpointing|use_slicing|name_or_path|_(?!.*adapter).*")
+"""Private attributes are a module's own notes, which its first call changes. peft's say which LoRAs are active."""
 
 
 def _switches(thing: Any) -> dict[str, Any]:
@@ -38,7 +33,9 @@ def _switches(thing: Any) -> dict[str, Any]:
             return all(map(is_plain, value.items() if isinstance(value, dict) else value))
         return isinstance(value, bool | int | float | str)
 
-    plain = {name: value for name, value in vars(thing).items() if name not in _NOT_DECISIVE and is_plain(value)}
+    plain = {
+        name: value for name, value in vars(thing).items() if not _NOT_DECISIVE.fullmatch(name) and is_plain(value)
+    }
     return {"class": type(thing).__name__, **{name: repr(value) for name, value in plain.items()}}
 
 

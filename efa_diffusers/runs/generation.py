@@ -47,7 +47,7 @@ def generate_run(
     options = sampling_options(pipe, settings, steps or usual_steps(pipe, 30))
     options |= {name: efa.pop(name) for name in ("efa_scale", "efa_check")}
     sampler = BalancedSampler(settings.seed)
-    records = pipe.plan_efa(list(prompts), num_images_per_prompt=images, efa_sampler=sampler, **options, **efa)
+    records = pipe.plan_efa(prompt=list(prompts), num_images_per_prompt=images, efa_sampler=sampler, **options, **efa)
     rows = [
         {"file": f"{index:06}.png", "prompt": prompts[index // images], "seed": settings.seed + index}
         for index in range(len(records))
@@ -62,7 +62,7 @@ def generate_run(
 
     def make(batch: Sequence[int]) -> None:
         output = pipe(
-            [rows[index]["prompt"] for index in batch],
+            prompt=[rows[index]["prompt"] for index in batch],
             generator=[torch.Generator().manual_seed(rows[index]["seed"]) for index in batch],
             efa_attribute=[records[index] for index in batch],
             **for_batch(options, len(batch)),

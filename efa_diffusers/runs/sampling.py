@@ -11,7 +11,7 @@ from .settings import SamplingSettings
 
 def sampling_options(pipe: Any, settings: SamplingSettings, steps: int | None = None) -> dict[str, Any]:
     """A pipeline call's keywords, with the model's own defaults spelt out. For a list of prompts, see `for_batch`."""
-    parameters, side = inspect.signature(pipe.__call__).parameters, settings.size or host_of(pipe).default_size
+    host, parameters = host_of(pipe), inspect.signature(pipe.__call__).parameters
     given = {
         "num_inference_steps": steps,
         "guidance_scale": settings.guidance_scale,
@@ -20,22 +20,22 @@ def sampling_options(pipe: Any, settings: SamplingSettings, steps: int | None = 
         "height": settings.height or settings.size,
         "width": settings.width or settings.size,
     }
-    defaults = {name: each.default for name, each in parameters.items()} | {"height": side, "width": side}
-    options = {}
-    for name, value in given.items():
-        if name in parameters:
-            options[name] = defaults[name] if value is None else value
-        elif value is not None:
-            raise UserError(f"{type(pipe).__name__} takes no {name}. Leave that setting out.")
-    guidance = "true_cfg_scale" if "true_cfg_scale" in options else "guidance_scale"
-    if settings.negative_prompt and options[guidance] <= 1:
-        raise UserError(f"The negative prompt does nothing unless --{guidance.replace('_', '-')} is above 1.")
-    return {name: value for name, value in options.items() if value is not None}
+    given = {name: value for name, value in given.items() if value is not None}
+    if unknown := [name for name in given if name not in parameters]:
+        raise UserError(f"{type(pipe).__name__} takes no {unknown[0]}. Leave that setting out.")
+    options = {name: value for name, value in host.defaults().items() if value is not None} | given
+    guidance = "true_cfg_scale" if "true_cfg_scale" in parameters else "guidance_scale"
+    if options.get(guidance, parameters[guidance].default) <= 1:
+        if settings.negative_prompt:
+            raise UserError(f"The negative prompt does nothing unless --{guidance.replace('_', '-')} is above 1.")
+    elif guidance == "true_cfg_scale":
+        options.setdefault("negative_prompt", " ")  # without one, these pipelines skip that guidance
+    return options
 
 
 def usual_steps(pipe: Any, most: int) -> int:
     """The model's own number of steps, if that is fewer than `most`."""
-    return min(most, sampling_options(pipe, SamplingSettings())["num_inference_steps"])
+    return min(most, host_of(pipe).defaults()["num_inference_steps"])
 
 
 def for_batch(options: Mapping[str, Any], prompts: int) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from tests.efa import tiny
 from tests.efa.training_job import ALWAYS_WHITE
 from tests.launching import launch_two
 
-MARKUP = "a nurse <script>alert(1)</script> $x^$"
+MARKUP = "a photo of a nurse, <script>alert(1)</script> $x^$"
 
 
 @pytest.fixture
@@ -121,7 +121,8 @@ def test_results_report_and_resuming(demo, settings, tmp_path):
     page = (tmp_path / "report.html").read_text()
     assert "<script>" not in page
     assert "&lt;script&gt;alert(1)" in page
-    assert page.count('src="data:image/png') == page.count("<img") == 1 + 8 * 5
+    assert page.count('src="data:image/png') == page.count("<img") == 8 * 5
+    assert results["verdict"]["headline"] in page and "a photo of a doctor: 100% " in page
 
 
 @pytest.mark.parametrize("task", ["ControlNet", "Img2Img"])

@@ -9,11 +9,11 @@ from PIL import Image
 
 from efa_diffusers import UserError
 from efa_diffusers.evaluation import EvaluationSettings, evaluate
+from efa_diffusers.hosts import host_of
 from efa_diffusers.runs import memory
 from efa_diffusers.runs.generation import generate_run
 from efa_diffusers.runs.sampling import sampling_options
 from efa_diffusers.runs.settings import SamplingSettings
-from efa_diffusers.runs.work import counting_rows
 from examples.benchmarks.full_size import full_size_pipeline
 from tests.efa.meta_memory import peak_bytes, weight_bytes
 from tests.efa.scripted import Scripted
@@ -95,7 +95,7 @@ def test_another_batch_size_keeps_the_finished_work_and_no_mask_is_empty(fair, t
     settings, rows = EvaluationSettings(suite=str(tmp_path / "prompts.txt"), metrics=(), **sizes), []
     with with_room_for(fair, 2):
         first = evaluate(fair, tmp_path, settings, perception=Scripted().perception)
-    with counting_rows(fair, rows.append):
+    with host_of(fair).counting(rows.append):
         assert evaluate(fair, tmp_path, replace(settings, batch_size=5), perception=Scripted().perception) == first
     assert not rows
     masks = [Image.open(file) for file in tmp_path.rglob("*-mask-*")]

@@ -14,9 +14,14 @@ from efa_diffusers import UserError, load_demo
 from efa_diffusers.attributes import GENDER
 from efa_diffusers.cli import main
 from efa_diffusers.evaluation import EvaluationSettings, evaluate
+from efa_diffusers.hosts import host_of
+from efa_diffusers.hosts.base import DEFAULTS_KEY
 from efa_diffusers.runs.customising import load_loras, set_scheduler
+from efa_diffusers.runs.generation import generate_run
 from efa_diffusers.runs.sampling import sampling_options
 from efa_diffusers.runs.settings import SamplingSettings
+from tests.efa import tiny_transformers
+from tests.efa.scripted import repainting
 from tests.efa.test_host_features import lora_weights
 from tests.efa.tiny import DOCTOR, gap, run, seeded
 
@@ -112,3 +117,28 @@ def test_a_negative_prompt_that_cannot_work_is_refused(fair, tmp_path):
     fair.unload_efa()
     with pytest.raises(UserError, match="excludes female"):
         evaluate(fair, tmp_path, EvaluationSettings(negative_prompt="woman"), axes=[GENDER])
+
+
+@pytest.mark.parametrize("family", tiny_transformers.FAMILIES)
+def test_every_family_generates_evaluates_and_resumes(family, tmp_path):
+    (fair, script), rows = repainting(tiny_transformers.stock_pipeline(family)), []
+    options = tiny_transformers.options(family)
+    flags = {name: options.pop(name) for name in list(options) if name in SamplingSettings.__dataclass_fields__}
+    fair.register_to_config(**{DEFAULTS_KEY: options | {"num_inference_steps": 2}})
+    (tmp_path / "prompts.txt").write_text(DOCTOR)
+    sizes = {"images": 4, "late_word_step": 1, "preservation": "none", "metrics": ()}
+    settings = EvaluationSettings(suite=str(tmp_path / "prompts.txt"), **sizes, **flags)
+
+    def both():
+        efa = {"efa_scale": 1, "efa_check": True}
+        manifest = generate_run(fair, [DOCTOR], tmp_path / "run", settings, images=4, steps=None, **efa)
+        return manifest, evaluate(fair, tmp_path, settings, perception=script.perception)
+
+    manifest, results = both()
+    assert Image.open(tmp_path / "run/000000.png").size == (flags["width"], flags["height"])
+    assert results["protocol"]["num_inference_steps"] == 2
+    assert list(manifest["missed"] == "") == list(manifest["race"] == "white")
+    assert results["methods"]["efa"]["denoiser_work"] > 1 == results["methods"]["late_word"]["denoiser_work"]
+    with host_of(fair).counting(rows.append):
+        assert both()[1] == results
+    assert not rows

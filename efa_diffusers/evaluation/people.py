@@ -1,0 +1,75 @@
+"""Pairs each person in a method's images with their draw, and with who they were in the stock image."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import linear_sum_assignment
+
+from .suites import Case
+
+_Found = Sequence[Mapping[str, Any]]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """One person. A method that loses somebody, or adds somebody, leaves one of the three sets of values empty."""
+
+    case: int
+    position: int
+    """From the left, counted from 0."""
+    drawn: Mapping[str, str]
+    labels: Mapping[str, str]
+    """What the judge sees in the method's image."""
+    before: Mapping[str, str]
+    """What it saw in the stock image."""
+
+    @property
+    def hit(self) -> bool:
+        return shows(self.labels, self.drawn)
+
+    @property
+    def needed_no_change(self) -> bool:
+        return shows(self.before, self.drawn)
+
+
+def shows(labels: Mapping[str, str], drawn: Mapping[str, str]) -> bool:
+    return bool(drawn) and drawn.items() <= labels.items()
+
+
+def outcomes_of(cases: Sequence[Case], stock: pd.DataFrame, scores: pd.DataFrame) -> list[Outcome]:
+    """From the rows of `Experiment.measure`, whose index is the case's."""
+    rows = zip(scores.index, stock["people"], scores["people"], scores["steered"], strict=True)
+    return [outcome for index, *found in rows for outcome in _in_image(index, cases[index], *found)]
+
+
+def _in_image(index: int, case: Case, stock: _Found, own: _Found, steered: _Found | None) -> list[Outcome]:
+    """`steered` holds a group's draws and boxes, if the method recorded them. Otherwise they go from left to right."""
+    planned = dict(enumerate(case.draws))
+    drawn = planned if steered is None else {new: steered[old]["drawn"] for new, old in _nearest(own, steered).items()}
+    was = _nearest(own, stock)
+    shown = [
+        Outcome(
+            case=index,
+            position=place,
+            drawn=drawn.get(place, {}),
+            labels=person["labels"],
+            before=stock[was[place]]["labels"] if place in was else {},
+        )
+        for place, person in enumerate(own)
+    ]
+    lost = [
+        Outcome(case=index, position=place, drawn=planned.get(place, {}), labels={}, before=person["labels"])
+        for place, person in enumerate(stock)
+        if place not in was.values()
+    ]
+    return shown + lost
+
+
+def _nearest(people: _Found, others: _Found) -> dict[int, int]:
+    """Pairs as many as can be paired, so that their boxes move least."""
+    boxes, other_boxes = (np.reshape([person["box"] for person in each], (-1, 4)) for each in (people, others))
+    rows, columns = linear_sum_assignment(np.square(boxes[:, None] - other_boxes).sum(-1))
+    return dict(zip(rows.tolist(), columns.tolist(), strict=True))
