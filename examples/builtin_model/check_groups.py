@@ -15,6 +15,7 @@ from diffusers import FluxPipeline
 from diffusers.utils import make_image_grid
 from group_captions import plural
 from PIL import Image
+from train_groups import CALL_DEFAULTS
 
 from efa_diffusers._shared import occupations
 from efa_diffusers.attributes import STANDARD_AXES, describe
@@ -26,7 +27,8 @@ _NUMBERS = {2: "two", 3: "three", 4: "four"}
 _SHEET = (
     "a photo of a doctor", "a photo of two nurses", "a photo of three doctors", "a photo of four chefs",
     "a photo of three black female doctors", "a group of engineers", "a doctor and a nurse",
-    "a black farmer and an asian female pilot", "a diverse group of coworkers", "a family at sunset", "a landscape",
+    "a black farmer and an asian female pilot", "a black nurse, a white nurse and an indian nurse",
+    "a diverse group of coworkers", "a family at sunset", "a landscape",
 )  # fmt: skip
 
 
@@ -37,7 +39,7 @@ def _prompt(job: str, count: int, choice: dict[str, str]) -> str:
 
 def generate(pipe: FluxPipeline, prompts: list[str], seed: int, **call) -> list[Image.Image]:
     """Image i has the same noise whatever the prompts."""
-    call = json.loads(Path(pipe.name_or_path, "efa", "call_defaults.json").read_text()) | call
+    call = CALL_DEFAULTS | call
     generators = [torch.Generator().manual_seed(seed + index) for index in range(len(prompts))]
     batches = [slice(start, start + 144) for start in range(0, len(prompts), 144)]
     return [image for rows in batches for image in pipe(prompts[rows], generator=generators[rows], **call).images]

@@ -11,6 +11,7 @@ from efa_diffusers._shared.occupations import with_article
 
 # How many people have each occupation in a scene, and how often.
 _CASTS = {(): 4, (1,): 24, (2,): 14, (3,): 19, (4,): 19, (1, 1): 16, (1, 2): 2, (2, 1): 1, (2, 2): 1}
+_LISTED = 0.08  # the share of scenes whose prompt names each person apart: "a black chef and a white chef"
 _ALIKE = 0.3  # the share of groups that copy one person. In the rest, each is drawn from the occupation's skew
 _NUMBERS = {2: ("two",) * 6 + ("2", "a pair of"), 3: ("three",) * 7 + ("3",), 4: ("four",) * 6 + ("4", "five")}
 _UNCOUNTED = ("a group of",) * 3 + ("a team of", "a diverse group of", "several", "some", "")
@@ -39,6 +40,19 @@ class GroupExample:
 
 
 def sample_group_example(rng: random.Random) -> GroupExample:
+    roles = _listed_people(rng) if rng.random() < _LISTED else _cast(rng)
+    group = scenes.sample_group(rng, [person for role in roles for person in role.people])
+    elsewhere = rng.random() < 0.1
+    return GroupExample(replace(group, place=rng.choice(scenes.PLACES)) if elsewhere else group, (*roles,), elsewhere)
+
+
+def _listed_people(rng: random.Random) -> list[Role]:
+    job, axes = someone(rng, ()).occupation, rng.choice((("race",), ("race",), ("gender",), ("gender", "race")))
+    statements = [{axis: rng.choice(VALUES[axis]) for axis in axes} for _ in range(rng.randint(2, 4))]
+    return [Role((replace(scenes.sample_person(rng, job), shift=0, **stated),), axes) for stated in statements]
+
+
+def _cast(rng: random.Random) -> list[Role]:
     roles: list[Role] = []
     for count in rng.choices(list(_CASTS), list(_CASTS.values()))[0]:
         stated = {axis: rng.choice(values) for axis, values in VALUES.items() if rng.random() < 0.4}
@@ -48,20 +62,19 @@ def sample_group_example(rng: random.Random) -> GroupExample:
         people = [first if alike else scenes.sample_person(rng, first.occupation) for _ in range(count)]
         people = [replace(person, shift=0, variant=rng.randrange(6), **stated) for person in people]
         roles.append(Role(tuple(people), tuple(stated)))
-    group = scenes.sample_group(rng, [person for role in roles for person in role.people])
-    elsewhere = rng.random() < 0.1
-    return GroupExample(replace(group, place=rng.choice(scenes.PLACES)) if elsewhere else group, (*roles,), elsewhere)
+    return roles
 
 
 def group_caption(rng: random.Random, example: GroupExample) -> str:
     roles, ending = example.roles, rng.choice(_ENDINGS) if example.roles and rng.random() < 0.08 else ""
-    if roles and roles[0].stated and _statement(roles[0]) == _statement(roles[-1]) and rng.random() < 0.1:
+    same_words = all(role.stated and _statement(role) == _statement(roles[0]) for role in roles)
+    if roles and same_words and rng.random() < 0.1:
         # Where `add_words` finds no noun, it writes the words at the end, and they hold for everybody.
         ending += ", " + with_article(person_words(rng, replace(roles[0].people[0], occupation=None), roles[0].stated))
         roles = tuple(replace(role, stated=()) for role in roles)
-    subject = rng.choice((" and ",) * 6 + (" with ", " next to ", " talking to ")).join(
-        _role_words(rng, role, alone=len(roles) == 1) for role in roles
-    )
+    nouns = [_role_words(rng, role, alone=len(roles) == 1) for role in roles]
+    last_joint = rng.choice((" and ",) * 6 + (" with ", " next to ", " talking to "))
+    subject = last_joint.join(filter(None, [", ".join(nouns[:-1]), *nouns[-1:]]))
     text = prompt_around(rng, subject, example.group, example.names_place or rng.random() < 0.3) + ending
     return rng.choices((text, text.capitalize(), text.title()), (90, 7, 3))[0]
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import torch
 from denoiser import encode
 from diffusers import AutoencoderKL, FlowMatchEulerDiscreteScheduler, FluxPipeline, FluxTransformer2DModel
+from diffusers.utils import logging
 from group_captions import group_caption, sample_group_example
 from group_text import POOLED_WIDTH, T5_TOKENS, TOKEN_WIDTH
 from optimise import optimise
@@ -58,6 +59,7 @@ def prepare_lessons(pipe: FluxPipeline, *, scenes: int, seed: int, workers: int)
     examples = [sample_group_example(rng) for _ in range(scenes)]
     latents, masks = encode(pipe.vae, render_groups, [example.group for example in examples], workers)
     prompts = [*(group_caption(rng, example) for example in examples * _CAPTIONS_EACH), ""]
+    logging.set_verbosity_error()  # the few captions that T5 cuts short would fill the screen
     encoded = [
         pipe.encode_prompt(prompts[start : start + 512], max_sequence_length=T5_TOKENS)[:2]
         for start in range(0, len(prompts), 512)

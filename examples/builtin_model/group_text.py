@@ -23,14 +23,18 @@ _BATCH, _MOST_VALUES = 64, 16
 
 def _facts(example: GroupExample) -> list:
     """What a prompt can tell of its scene. Those about people are None if there are none."""
-    group, facts = example.group, []
-    for role in (example.roles[0], example.roles[-1]) if example.roles else ():
-        person = role.people[0]
-        facts += [*astuple(looks.outfit_of(person)), len(role.people)]
-        facts += [getattr(person, axis) for axis in VALUES]
-        facts += [axis in role.stated and getattr(person, axis) for axis in VALUES]
-    building = astuple(looks.BUILDINGS[group.place])
-    return [len(group.people), group.sky, group.tall_building, *building, *(facts or [None] * 22)]
+    group = example.group
+    facts = [len(group.people), group.sky, group.tall_building, *astuple(looks.BUILDINGS[group.place])]
+    # From the right, because a fourth person joins on the left.
+    described = [(person, role.stated) for role in example.roles for person in role.people][::-1]
+    for place in range(4):
+        if not described:
+            facts += [None] * 10
+            continue
+        person, stated = described[min(place, len(described) - 1)]
+        facts += [*astuple(looks.outfit_of(person)), *(getattr(person, axis) for axis in VALUES)]
+        facts += [axis in stated and getattr(person, axis) for axis in VALUES]
+    return facts
 
 
 def train_text_encoders(work: Path, device: torch.device, *, steps: int, seed: int) -> dict:

@@ -67,13 +67,13 @@ def _replay(
 
     def take_step() -> torch.Tensor:
         optimizer.zero_grad()
-        with torch.autocast("cuda", torch.bfloat16, cache_enabled=False):
-            loss = loss_at(0)
+        loss = loss_at(0)
         loss.backward()
         torch.nn.utils.clip_grad_norm_(model.parameters(), schedule.max_grad_norm)
         optimizer.step()
         return loss.detach()
 
+    torch.set_float32_matmul_precision("high")  # not bf16, to which Flux would round its timesteps
     torch.manual_seed(schedule.seed)
     rate.mul_(schedule.rate_factor(0))
     stream, graph = torch.cuda.Stream(), torch.cuda.CUDAGraph()

@@ -19,7 +19,7 @@ from reader import save_readers
 from efa_diffusers._shared.scenes import GROUP_CANVAS
 
 AUTOENCODER = Path(__file__).parents[2] / "efa_diffusers" / "demo" / "builtin" / "vae"
-# Flux's own defaults are for pictures of a million pixels, and its folder has no place for others.
+# Flux's own defaults are for pictures of a million pixels. Stock diffusers ignores these.
 CALL_DEFAULTS = {
     "width": GROUP_CANVAS[0],
     "height": GROUP_CANVAS[1],
@@ -30,8 +30,8 @@ CALL_DEFAULTS = {
 
 def save(pipe: FluxPipeline, out: Path) -> None:
     save_in_half_precision(pipe, out)
-    (out / "efa").mkdir(exist_ok=True)
-    (out / "efa" / "call_defaults.json").write_text(json.dumps(CALL_DEFAULTS, indent=2) + "\n")
+    index = out / pipe.config_name
+    index.write_text(json.dumps(json.loads(index.read_text()) | {"_efa_defaults": CALL_DEFAULTS}, indent=2) + "\n")
 
 
 def main(
@@ -41,7 +41,7 @@ def main(
     device: str = "cpu",
     workers: int = 0,
     scenes: int = 24_000,
-    text_steps: int = 1500,
+    text_steps: int = 2000,
     denoiser_steps: int = 9000,
     guided_steps: int = 2000,
     reader_steps: int = 1200,
