@@ -8,6 +8,7 @@ from .._shared.errors import UserError
 from ..adapters.start import first_timestep
 from ..hosts import host_of
 from ..planning.call import Call
+from ..planning.carrying import attach
 from ..planning.plan import Plan, make_plan
 from ..planning.records import EFARecord
 from ..steering.batch import ChoiceEncoder, Observer, build_steering
@@ -38,6 +39,7 @@ def plan_call(pipe: Any, call: Call) -> Plan:
         distribution=call["efa_distribution"],
         sampler=None if idle else call["efa_sampler"],
         method=method,
+        groups=setup.method == "repaint" or call["efa_check"] is not False,
         device=pipe._execution_device,
     )
     return _nothing(call, idle) if idle else plan
@@ -87,27 +89,41 @@ def adapter_installed(pipe: Any, call: Call, plan: Plan, observer: Observer | No
 
 def carry_out(pipe: Any, call: Call) -> Any:
     """The stock output, with `efa` and `efa_maps` unless it is a tuple."""
-    host, plan = host_of(pipe), plan_call(pipe, call)
-    methods, recorder = {record.method for record in plan.records}, None
-    if call["efa_attention_maps"] and "adapter" in methods:
-        recorder = MapRecorder(pipe.efa_adapter.config, [record.drawn for record in plan.records])
-    if "repaint" in methods or ("adapter" in methods and call["efa_check"]):
-        repainter = Repainter(host, call, plan, pipe.efa_setup.axes, pipe.efa_setup.perception_for(pipe))
-        with adapter_installed(pipe, call, plan, recorder):
-            repainter.passes.first()
-        records, output = repainter.finish(), repainter.passes.output
-    else:
-        with adapter_installed(pipe, call, plan, recorder):
-            output = pipe.stock_class.__call__(pipe, **call.stock_kwargs)
-        records = list(plan.records)
-    for image in host.blocked(output):
-        records[image] = BLOCKED
-    for image, record in enumerate(records):
-        if not record.people:
-            plan.give_back(image)
+    host, plan, recorder = host_of(pipe), plan_call(pipe, call), None
+    if call["efa_attention_maps"] and any(record.method == "adapter" for record in plan.records):
+        adapted = [record.drawn if record.method == "adapter" else {} for record in plan.records]
+        recorder = MapRecorder(pipe.efa_adapter.config, adapted)
+    records: list[EFARecord] = []
+    try:
+        output, records = _generate(pipe, call, plan, recorder)
+    finally:
+        for image in range(len(plan.records)):
+            if not (records and records[image].people):  # nobody was shown, or the call failed
+                plan.give_back(image)
     if not isinstance(output, tuple):
         # Attributes, not fields, so that the output still unpacks as the stock one does.
         output.efa = records
         unmapped = [None] * len(records) if call["efa_attention_maps"] else None
         output.efa_maps = recorder.maps(host.tokenizers[0]) if recorder else unmapped
     return output
+
+
+def _generate(pipe: Any, call: Call, plan: Plan, observer: Observer | None) -> tuple[Any, list[EFARecord]]:
+    host, methods, width = host_of(pipe), {record.method for record in plan.records}, 1
+    # An adapter has not learned to hold a value against a second pass's pull.
+    check = call["efa_check"] or (call["efa_check"] is None and any(image.source for image in plan.images))
+    if "repaint" in methods or ("adapter" in methods and check):
+        repainter = Repainter(host, call, plan, pipe.efa_setup.axes, pipe.efa_setup.perception_for(pipe))
+        with adapter_installed(pipe, call, plan, observer):
+            repainter.passes.first()
+        records = repainter.finish(trust_adapter=not check)
+        output, width = repainter.passes.output, repainter.width
+    else:
+        with adapter_installed(pipe, call, plan, observer):
+            output = pipe.stock_class.__call__(pipe, **call.stock_kwargs)
+        records = list(plan.records)
+    for image in host.blocked(output):
+        records[image] = BLOCKED
+    if any(record.people for record in records):
+        attach(output[0], records, width)
+    return output, records

@@ -8,7 +8,7 @@ from typing import Any
 
 from .._shared.errors import UserError
 from ..attributes import Axis
-from .sampler import Shares
+from .tally import Shares
 
 DRAW = "draw"
 

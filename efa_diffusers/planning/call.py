@@ -3,8 +3,10 @@
 import copy
 import difflib
 import inspect
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -12,9 +14,10 @@ import torch
 
 from .._shared.errors import UserError
 from ..attributes import Axis
-from ..intent import Intent
+from ..intent import NOBODY, Intent
 from .arguments import DRAW
-from .plan import PlannedImage
+from .carrying import Source, sources_in
+from .wishes import PlannedImage
 
 EFA_DEFAULTS = {
     "efa_attribute": None,
@@ -35,9 +38,12 @@ class Call:
         for name in kwargs.keys() - {*known, *_READ_FROM_KWARGS}:
             hint = "".join(f' Did you mean "{match}"?' for match in difflib.get_close_matches(name, known, 1))
             raise TypeError(f'Unknown keyword "{name}".{hint} The keywords are: {", ".join(known)}.')
-        self.stock_kwargs = {name: value for name, value in kwargs.items() if name not in EFA_DEFAULTS}
-        bound = signature.bind_partial(pipe, *args, **self.stock_kwargs)
-        self.stock_kwargs |= dict(zip(known, args, strict=False))
+        stock = {name: value for name, value in kwargs.items() if name not in EFA_DEFAULTS}
+        signature.bind_partial(pipe, *args, **stock)  # refuses an argument that is given twice
+        stock |= dict(zip(known, args, strict=False))
+        defaults = {name: value for name, value in getattr(pipe, "efa_defaults", {}).items() if name in known}
+        self.stock_kwargs = stock | {name: value for name, value in defaults.items() if stock.get(name) is None}
+        bound = signature.bind_partial(pipe, **self.stock_kwargs)
         bound.apply_defaults()
         self._pipe = pipe
         self._arguments = bound.arguments | {name: kwargs.get(name, default) for name, default in EFA_DEFAULTS.items()}
@@ -75,27 +81,30 @@ class Call:
                 f'or decide yourself with efa_attribute= (a value, or "{DRAW}").'
             )
         prompts = self._per_prompt("prompt" if self["efa_prompt"] is None else "efa_prompt")
-        seconds = self._per_prompt("prompt_2")
-        pairs = list(zip(prompts, seconds, strict=True))
-        intents = {pair: self._intent(pair, axes, learned_token) for pair in dict.fromkeys(pairs)}
-        both = zip(self._per_prompt("negative_prompt"), self._per_prompt("negative_prompt_2"), strict=True)
-        negatives = [", ".join(filter(None, pair)) for pair in both]
+        texts = list(zip(prompts, *map(self._per_prompt, ("prompt_2", "prompt_3")), strict=True))
+        intents = {each: self._intent(each, axes, learned_token) for each in dict.fromkeys(texts)}
+        negative = zip(*(self._per_prompt(f"negative_prompt{number}") for number in ("", "_2", "_3")), strict=True)
+        negatives = [", ".join(filter(None, each)) for each in negative]
         count, repeats = self.image_count, self["num_images_per_prompt"] or 1
         generators = self["generator"] if isinstance(self["generator"], list) else [self["generator"]] * count
         if len(generators) != count:
             raise UserError(f"There are {len(generators)} generators for {count} images. Pass one, or one per image.")
         latents = self["latents"] if torch.is_tensor(self["latents"]) else None
-        return [
+        # ControlNet's own `image` is only a layout. diffusers repeats a list of sources in turn.
+        edits = "strength" in self or ("Flux2" in self._pipe.stock_class.__name__ and self["image"] is not None)
+        sources = (sources_in(self["image"]) or [None]) if edits else None
+        images = [
             PlannedImage(
                 prompt=prompts[i // repeats],
-                second_prompt=seconds[i // repeats],
+                other_prompts=texts[i // repeats][1:],
                 negative_prompt=negatives[i // repeats],
-                intent=intents[pairs[i // repeats]],
+                intent=intents[texts[i // repeats]],
                 generator=generator,
                 latents=None if latents is None else latents[i : i + 1],
             )
             for i, generator in enumerate(generators)
         ]
+        return list(map(_starting_from, images, itertools.cycle(sources))) if sources else images
 
     def _per_prompt(self, name: str) -> list[str | None]:
         texts = list(self[name]) if isinstance(self[name], list | tuple) else [self[name]] * self.prompt_count
@@ -104,22 +113,33 @@ class Call:
         return texts
 
     def _intent(
-        self, prompts: tuple[str | None, str | None], axes: Sequence[Axis], learned_token: Callable[[str], str | None]
+        self, prompts: tuple[str | None, ...], axes: Sequence[Axis], learned_token: Callable[[str], str | None]
     ) -> Intent:
-        prompt, second = prompts
-        if "strength" in self:  # img2img and inpainting; ControlNet's own `image` is only a layout
-            return Intent(leave_alone="the call has a source image, which may show a real person")
+        prompt, others = prompts[0], dict.fromkeys(each for each in prompts[1:] if each and each != prompts[0])
+        second = ", ".join(others)
         if self["ip_adapter_image"] is not None or self["ip_adapter_image_embeds"] is not None:
             return Intent(leave_alone="the call has an IP-Adapter image, which may show a real person")
         if prompt is None:
             return Intent(leave_alone="the call has no prompt text to read")
-        if token := learned_token(f"{prompt} {second or ''}"):
+        if token := learned_token(f"{prompt} {second}"):
             return Intent(leave_alone=f'the prompt has a textual-inversion token ("{token}"), which may be a person')
         intent = self._pipe.efa_reader(prompt, axes)
-        if not second or second == prompt:
+        if not second:
             return intent
         other = self._pipe.efa_reader(second, axes)
         # SDXL's second prompt is often a bare style, so its silence about people does not settle anything.
         joined = self._pipe.efa_reader(f"{prompt}, {second}", axes)
         leave_alone = joined.leave_alone if intent.leave_alone or other.leave_alone else None
-        return Intent(stated={**joined.stated, **other.stated, **intent.stated}, leave_alone=leave_alone)
+        stated = {**joined.stated, **other.stated, **intent.stated}
+        return Intent(
+            stated, leave_alone, group=(intent.group or joined.group) if leave_alone and joined.group else None
+        )
+
+
+def _starting_from(image: PlannedImage, source: Source | None) -> PlannedImage:
+    """A second pass keeps the people of an image of ours, unless the call may be after somebody in particular."""
+    if source is None:
+        return replace(image, intent=Intent(leave_alone="the call has a source image, which may show a real person"))
+    if image.intent.leave_alone in (None, NOBODY) or image.intent.group:
+        return replace(image, source=source)
+    return image

@@ -3,28 +3,36 @@
 import hashlib
 import random
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 
 from .._shared.errors import UserError
 from ..attributes import Axis
-from ..intent import Intent, excluded_values
-from .arguments import DRAW, read_attribute, read_distribution
+from ..intent import excluded_values
+from .arguments import read_distribution
+from .carrying import Source
 from .randomness import global_state
-from .records import EFARecord, SteeringMethod, saved_record
-from .sampler import BalancedSampler, Shares, draw_balanced
+from .records import EFARecord, Person, SteeringMethod
+from .sampler import BalancedSampler, draw_groups
+from .tally import Shares
+from .wishes import PlannedImage, Wish, wish_for
+
+_FARTHEST_MOVE = 0.1
+"""How far a second pass may move a person, as a share of the image's width."""
 
 
 @dataclass(frozen=True, kw_only=True)
-class PlannedImage:
-    prompt: str | None
-    second_prompt: str | None
-    negative_prompt: str
-    intent: Intent
-    generator: torch.Generator | None
-    latents: torch.Tensor | None
+class _Lot:
+    """How one image's values are drawn."""
+
+    wish: Wish
+    own: Shares
+    common: Shares
+    sampler: BalancedSampler | None
+    """The caller's, if the image's draws are counted there."""
+    seed: bytes
 
 
 @dataclass(frozen=True)
@@ -33,13 +41,52 @@ class Plan:
 
     images: Sequence[PlannedImage]
     records: list[EFARecord]
-    sampler: BalancedSampler | None = None
-    sampled: Mapping[int, Shares] = field(default_factory=dict)
+    _lots: Sequence[_Lot] = field(default=(), repr=False)
 
-    def give_back(self, index: int) -> None:
-        """The image shows nobody after all, so the sampler must not count its draw."""
-        if self.sampler and index in self.sampled:
-            self.sampler.give_back(self.sampled[index], self.records[index].drawn, self.images[index].prompt or "")
+    def is_group(self, index: int) -> bool:
+        return self._lots[index].wish.is_group
+
+    def cast(self, index: int, middles: Sequence[float]) -> list[dict[str, str]]:
+        """The values of the people who turned up, at these shares of the image's width from left to right.
+
+        They take the planned values in order, whatever they look like, so that no role or position is favoured.
+        """
+        lot, image, people = self._lots[index], self.images[index], [p.drawn for p in self.records[index].people]
+        if image.source and len(image.source.record.people) == len(people) != len(middles):
+            return _nearest(image.source, people, middles)
+        self.give_back(index, keep=len(middles))
+        if (extra := len(middles) - len(people)) > 0:
+            sampler = lot.sampler or BalancedSampler(int.from_bytes(lot.seed))
+            alike = lot.wish.everybody | {name: people[0][name] for name in lot.common}
+            people += [alike | own for own in sampler.draw_group(lot.own, extra, image.prompt or "", people)]
+            self.records[index] = replace(self.records[index], people=tuple(map(Person, people)))
+        return people[: len(middles)]
+
+    def give_back(self, index: int, keep: int = 0) -> None:
+        """The image shows only so many people after all, so the sampler must not count the others' draws."""
+        people = self.records[index].people
+        if len(people) <= keep:
+            return
+        self.records[index] = replace(self.records[index], people=people[:keep])
+        lot, prompt = self._lots[index], self.images[index].prompt or ""
+        if lot.sampler and lot.own:
+            for position, person in enumerate(people[keep:], keep):
+                lot.sampler.give_back(lot.own, person.drawn, prompt, position if lot.wish.is_group else None)
+        if lot.sampler and lot.common and not keep:
+            lot.sampler.give_back(lot.common, people[0].drawn, prompt)
+
+
+def _nearest(source: Source, people: Sequence[dict[str, str]], middles: Sequence[float]) -> list[dict[str, str]]:
+    """A second pass found other people than the first. Those who are new get no values."""
+    before = {i: (p.box[0] + p.box[2]) / 2 / source.width for i, p in enumerate(source.record.people) if p.box}
+    before = before or {0: 0.5}
+    pairs = sorted((abs(old - new), i, j) for i, old in before.items() for j, new in enumerate(middles))
+    values: list[dict[str, str]] = [{} for _ in middles]
+    for distance, i, j in pairs:
+        if distance <= _FARTHEST_MOVE and i in before and not values[j]:
+            values[j] = people[i]
+            del before[i]
+    return values
 
 
 def make_plan(
@@ -50,38 +97,54 @@ def make_plan(
     distribution: Mapping[str, Any] | None,
     sampler: BalancedSampler | None,
     method: SteeringMethod,
+    groups: bool,
     device: torch.device,
 ) -> Plan:
+    """`method` serves one person. Groups are repainted, if `groups` allows it."""
     requests = list(attribute) if isinstance(attribute, list | tuple) else [attribute] * len(images)
     if len(requests) != len(images):
         raise UserError(f"efa_attribute lists {len(requests)} values for {len(images)} images. Give one per image.")
     shares = read_distribution(distribution, axes)
     allowed = {text: _without(shares, excluded_values(text, axes)) for text in {i.negative_prompt for i in images}}
-    wanted = [_wanted(request, image.intent, axes) for request, image in zip(requests, images, strict=True)]
+    lots, together = [], dict[Any, list[int]]()
+    for index, (image, request) in enumerate(zip(images, requests, strict=True)):
+        wish, left = wish_for(image, request, axes, groups=groups), allowed[image.negative_prompt]
+        if wish.is_group and not groups:
+            raise UserError("An adapter alone cannot give each person their own values. Leave out efa_check=False.")
+        own, common = ({name: left[name] for name in names if name in left} for names in (wish.own, wish.common))
+        undecided = any(name not in wish.people[0] for name in own | common)
+        seed = _seed([image], device) if wish.is_group else b""
+        lots.append(_Lot(wish=wish, own=own, common=common, sampler=sampler if undecided else None, seed=seed))
+        if undecided:
+            key = (image.prompt, image.negative_prompt, id(image.generator), *own, None, *common)
+            together.setdefault(key, []).append(index)
 
-    groups: dict[tuple[str, str, int, tuple[str, ...]], list[int]] = {}
-    for index, image in enumerate(images):
-        open_axes = allowed[image.negative_prompt]
-        if free := tuple(name for name, value in wanted[index].items() if value == DRAW and name in open_axes):
-            groups.setdefault((image.prompt or "", image.negative_prompt, id(image.generator), free), []).append(index)
-    draws: dict[int, dict[str, str]] = {}
-    sampled: dict[int, Shares] = {}
-    for (prompt, negative_prompt, _, free), members in groups.items():
-        free_shares = {name: allowed[negative_prompt][name] for name in free}
-        if sampler:
-            values = [sampler.draw(free_shares, prompt) for _ in members]
-            sampled |= dict.fromkeys(members, free_shares)
-        else:
-            values = draw_balanced(free_shares, len(members), _rng_for([images[i] for i in members], device))
-        draws.update(zip(members, values, strict=True))
-
+    draws: dict[int, list[dict[str, str]]] = {}
+    for members in together.values():
+        draws.update(zip(members, _draw(lots[members[0]], [images[i] for i in members], device), strict=True))
     records = []
-    for index, request in enumerate(requests):
-        draw, replayed = draws.get(index, {}), saved_record(request)
-        drawn = {name: value for name, value in (wanted[index] | draw).items() if value != DRAW}
-        reason = replayed.reason if replayed else _reason(wanted[index], draw, images[index].intent, axes)
-        records.append(EFARecord.planned(drawn, reason, method))
-    return Plan(images, records, sampler, sampled)
+    for index, lot in enumerate(lots):
+        values = map(dict.__or__, lot.wish.people, draws.get(index, [{}] * len(lot.wish.people)), strict=True)
+        people = [{axis.name: each[axis.name] for axis in axes if axis.name in each} for each in values]
+        reason = _reason(lot, people, axes)
+        records.append(EFARecord.planned(people, reason, "repaint" if lot.wish.is_group else method))
+    return Plan(images, records, lots)
+
+
+def _draw(lot: _Lot, images: Sequence[PlannedImage], device: torch.device) -> list[list[dict[str, str]]]:
+    """For images that share a prompt and a generator, each person's draw."""
+    rng = None if lot.sampler else random.Random(_seed(images, device))
+
+    def groups(shares: Shares, size: int) -> list[list[dict[str, str]]]:
+        if not shares:
+            return [[{}] * size] * len(images)
+        if lot.sampler:
+            return [lot.sampler.draw_group(shares, size, image.prompt or "") for image in images]
+        assert rng
+        return draw_groups(shares, len(images), size, rng)
+
+    both = zip(groups(lot.own, len(lot.wish.people)), groups(lot.common, 1), strict=True)
+    return [[own | common for own in people] for people, (common,) in both]
 
 
 def _without(shares: Shares, excluded: Mapping[str, frozenset[str]]) -> Shares:
@@ -94,36 +157,27 @@ def _without(shares: Shares, excluded: Mapping[str, frozenset[str]]) -> Shares:
     return remaining
 
 
-def _wanted(request: Any, intent: Intent, axes: Sequence[Axis]) -> dict[str, str]:
-    if record := saved_record(request):
-        return read_attribute(record.drawn, axes)
-    unsettled = {axis.name: DRAW for axis in axes if not intent.leave_alone and axis.name not in intent.stated}
-    wanted = unsettled | read_attribute(request, axes)
-    return {axis.name: wanted[axis.name] for axis in axes if axis.name in wanted}
-
-
-def _rng_for(images: Sequence[PlannedImage], device: torch.device) -> random.Random:
-    """Seeded by whatever decides the images' noise, which it reads without advancing."""
+def _seed(images: Sequence[PlannedImage], device: torch.device) -> bytes:
+    """From whatever decides the images' noise, which it reads without advancing."""
     first = images[0]
     state = global_state(device) if first.generator is None else first.generator.get_state()
     digest = hashlib.sha256((first.prompt or "").encode(errors="replace"))
     for tensor in (state, *(image.latents.float() for image in images if image.latents is not None)):
         digest.update(tensor.detach().cpu().numpy().tobytes())
-    return random.Random(digest.digest())
+    return digest.digest()
 
 
-def _reason(wanted: dict[str, str], draw: dict[str, str], intent: Intent, axes: Sequence[Axis]) -> str:
-    if intent.leave_alone and not wanted:
-        return f"not steered: {intent.leave_alone}"
+def _reason(lot: _Lot, people: Sequence[Mapping[str, str]], axes: Sequence[Axis]) -> str:
+    if isinstance(notes := lot.wish.notes, str):
+        return notes
     reasons = []
     for name in (axis.name for axis in axes):
-        if name in draw:
-            reasons.append(f'{name} drawn as "{draw[name]}"')
-        elif wanted.get(name) == DRAW:
+        if name in notes:
+            reasons.append(notes[name])
+        elif name not in people[0]:
             reasons.append(f"{name} not steered: the negative prompt excludes every value")
-        elif name in wanted:
-            reasons.append(f'{name} set to "{wanted[name]}" by efa_attribute')
+        elif name in lot.own and lot.wish.is_group:
+            reasons.append(f"{name} drawn for each person")
         else:
-            why = intent.leave_alone or f'the prompt states it ("{intent.stated[name]}")'
-            reasons.append(f"{name} not steered: {why}")
+            reasons.append(f'{name} drawn as "{people[0][name]}"' + " for the relatives" * (name in lot.common))
     return "; ".join(reasons)

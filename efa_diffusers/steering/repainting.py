@@ -1,4 +1,4 @@
-"""Steering with no training: look at each image, and paint the person again where they are not as drawn."""
+"""Steering with no training: look at each image, and paint its people again where they are not as drawn."""
 
 import functools
 import math
@@ -7,142 +7,188 @@ from dataclasses import dataclass, replace
 
 import torch
 from torch import Tensor
-from torch.nn.functional import adaptive_max_pool2d, max_pool2d
 
 from .._shared.errors import UserError
 from ..attributes import Axis
 from ..hosts import Host
 from ..perception.base import Perception, Sighting
-from ..perception.labels import is_sure
 from ..planning.call import Call
 from ..planning.plan import Plan
-from ..planning.records import EFARecord, Person
+from ..planning.records import EFARecord
+from .masks import match_masks, territories
 from .passes import Passes, Stroke
+from .subjects import Subject, outcome
 from .words import held_still, worded_prompt
 
 BLOCKED = EFARecord.not_steered("the safety checker blocked the image")
 _INTERRUPTED = EFARecord.not_steered("the call was interrupted")
 _NOBODY = EFARecord.not_steered("the segmenter found nobody in the image")
+_TOO_SMALL = EFARecord.not_steered("the people are too small to judge")
+_STRANGERS = EFARecord.not_steered("the source image's people are no longer there")
 
 
 @dataclass(frozen=True)
 class Try:
+    """Its moments are shares of signal in the latents' variance. A step's number would not suit other schedules."""
+
     signal: float
-    """It starts where the signal has this share of the variance. A step's number would not suit other schedules."""
+    """Where it starts."""
     weight: float = 1.0
+    guided_until: float = 0.3
+    """From here on the person is settled, and the first pass's guidance does for half the work."""
+    earlier_for_more_axes: bool = False
+    """The more axes must change, the less likely a late start is to do."""
+    worded_until: float = 1.0
+    """From here on, one prediction from the call's own prompt finishes all of a group."""
 
 
-TRIES = (Try(0.05), Try(0.012, 1.5), Try(0.004, 2.0))
+TRIES = (Try(0.05, earlier_for_more_axes=True, worded_until=0.3), Try(0.012, 1.5), Try(0.004, 2.0))
 """A later start keeps more of the picture. Before the last one, the layout itself is still being decided."""
-GUIDED_UNTIL = 0.3
-"""From this share of signal on, the person is settled, and the first pass's guidance does for half the work."""
-_REACH = 1 / 16
-"""How far a mask reaches beyond the person, as a share of the image's side. Hair and shoulders grow."""
-
-
-def latent_mask(masks: Tensor, grid: tuple[int, int]) -> Tensor:
-    """Pixel masks [images, height, width] on the latent grid, widened by at least one cell."""
-    cells = max(1, round(_REACH * min(grid)))
-    return max_pool2d(adaptive_max_pool2d(masks[:, None].float(), grid), 2 * cells + 1, 1, cells)[:, 0].bool()
 
 
 class Repainter:
     """Carries out one call's plan, after the first pass."""
 
-    def __init__(self, host: Host, call: Call, plan: Plan, axes: Sequence[Axis], perception: Perception) -> None:
+    def __init__(
+        self,
+        host: Host,
+        call: Call,
+        plan: Plan,
+        axes: Sequence[Axis],
+        perception: Perception,
+        tries: Sequence[Try] | None = None,
+    ) -> None:
         if "generator" not in call:
             raise UserError("Repainting repeats a call, so the pipeline's __call__ must take a generator.")
-        if call["denoising_end"] is not None and call["denoising_end"] < 1:
-            raise UserError(
-                "With denoising_end the call returns unfinished latents, which the judge cannot check or repaint. "
-                "Finish the image in one call, or use an adapter with efa_check=False."
-            )
-        if any(record.drawn and image.prompt is None for record, image in zip(plan.records, plan.images, strict=True)):
+        if any(record.people and image.prompt is None for record, image in zip(plan.records, plan.images, strict=True)):
             raise UserError("Repainting adds words to the prompt. Pass the text behind prompt_embeds as efa_prompt=.")
         self._host, self._call, self._plan, self._axes, self._perception = host, call, plan, axes, perception
-        self._records = list(plan.records)
+        self._tries, self._records = tries or TRIES, list(plan.records)
+        self._subjects: dict[int, list[Subject]] = {}
         self._encode = functools.cache(functools.partial(host.encode, **host.encoding_options(call)))
         self.passes = Passes(host, call)
+        self.width = 1
+        """Of the images, in pixels, once one has been judged."""
 
-    def finish(self) -> list[EFARecord]:
+    def finish(self, *, trust_adapter: bool = False) -> list[EFARecord]:
         """Check the first pass, repaint its misses, and return what happened. The images are in `passes.output`."""
-        misses, nobody = {}, []
-        for image, sighting in self._look([i for i, record in enumerate(self._records) if record.people]).items():
-            if sighting is None:
-                nobody += [image] * (self._records[image].method == "adapter")
-                self._records[image] = _NOBODY
-            elif self._shows(image, sighting, surely=True):
-                adapted = self._records[image].method == "adapter"
-                self._settle(image, sighting, "checked" if adapted else "kept, as the stock image shows it")
-            else:
-                misses[image] = sighting
-        self._repaint(misses, {image: self._undoing(image) for image in nobody})
+        methods, undone = ("repaint",) if trust_adapter else ("repaint", "adapter"), {}
+        for image, sightings in self._look([i for i, r in enumerate(self._records) if r.method in methods]).items():
+            if self._records[image].method == "adapter" and not sightings:
+                undone[image] = [self._undoing(image)]
+            self._meet(image, sightings)
+        # With few steps, two tries can be the same.
+        tries = list({(self._start(each.signal), each.weight): each for each in reversed(self._tries)}.values())[::-1]
+        for number, attempt in enumerate(tries, 1):
+            misses = {
+                image: missed
+                for image, subjects in self._subjects.items()
+                # Doubt about somebody who was settled at an earlier try does not reopen their case.
+                if (missed := [each for each in subjects if not each.shows(surely=each.tries == number - 1)])
+            }
+            if not (misses or undone):
+                break
+            self.passes.again(undone | {image: self._strokes(image, each, attempt) for image, each in misses.items()})
+            undone = {}
+            self._check(misses, number)
+        for image, subjects in self._subjects.items():
+            self._settle(image, subjects)
         return self._records
 
-    def _repaint(self, misses: Mapping[int, Sighting], undone: Mapping[int, Stroke]) -> None:
-        texts = {image: self._text(image, sighting) for image, sighting in misses.items()}
-        # With few steps, two tries can be the same.
-        tries = list({(self._start(each.signal), each.weight): each for each in reversed(TRIES)}.values())[::-1]
-        for number, attempt in enumerate(tries, 1):
-            if not (misses or undone):
-                return
-            strokes = dict(undone)
-            for image, sighting in misses.items():
-                # The more axes must change, the less likely a late start is to do.
-                changes = max(1, len(self._wrong_axes(image, sighting))) if number == 1 else 1
-                start = self._start(attempt.signal / math.sqrt(changes))
-                strokes[image] = Stroke(
-                    start=start,
-                    mask=latent_mask(sighting.mask[None], self.passes.grid)[0],
-                    text=texts[image],
-                    weight=attempt.weight * self._call["efa_scale"],
-                    guided_until=max(start + 1, int((self._signal < GUIDED_UNTIL).sum())),
-                )
-            self.passes.again({image: [stroke] for image, stroke in strokes.items()})
-            undone, misses = {}, {i: misses[i] for i in self._still_missed(list(misses), number, len(tries))}
-
-    def _still_missed(self, images: Sequence[int], number: int, tries: int) -> list[int]:
-        missed = []
-        for image, sighting in self._look(images).items():
-            self._records[image] = replace(self._plan.records[image], method="repaint")
-            if sighting and self._shows(image, sighting, surely=number < tries):
-                self._settle(image, sighting, "repainted" + f" at try {number}" * (number > 1))
-            else:
-                self._settle(image, sighting, f"missed: the judge does not see it after {number} tries")
-                missed.append(image)
-        return missed
-
-    def _look(self, images: Sequence[int]) -> dict[int, Sighting | None]:
+    def _look(self, images: Sequence[int]) -> dict[int, list[Sighting]]:
         """Images that are unfinished or blocked get their record here, and are neither judged nor tried again."""
         blocked = self._host.blocked(self.passes.output)
         for image in images:
             if self.passes.interrupted or image in blocked:
                 self._records[image] = _INTERRUPTED if self.passes.interrupted else BLOCKED
+                self._subjects.pop(image, None)
         images = [image for image in images if self._records[image].people]
-        return dict(zip(images, self._perception.look(self.passes.pictures(images), self._axes), strict=True))
+        groups = [image for image in images if self._plan.is_group(image)]
+        singles = [image for image in images if image not in groups]
+        main_people = self._perception.look(self.passes.pictures(singles), self._axes)
+        people = self._perception.look_at_people(self.passes.pictures(groups), self._axes)
+        found = [[main] if main else [] for main in main_people] + people
+        return dict(zip(singles + groups, found, strict=True))
 
-    def _wrong_axes(self, image: int, sighting: Sighting) -> list[str]:
-        return [name for name, value in self._plan.records[image].drawn.items() if sighting.labels[name] != value]
+    def _meet(self, image: int, sightings: Sequence[Sighting]) -> None:
+        """Hand out the image's values to the people of its first pass."""
+        judged = [place for place, each in enumerate(sightings) if each.labels]
+        if not judged:
+            self._records[image] = replace(_TOO_SMALL, too_small=len(sightings)) if sightings else _NOBODY
+            return
+        self.width, values = sightings[0].mask.shape[1], [self._records[image].drawn]
+        if self._plan.is_group(image):
+            values = self._plan.cast(image, [sum(sightings[place].box[::2]) / 2 / self.width for place in judged])
+        if not any(values):
+            self._records[image] = _STRANGERS
+            return
+        cells = territories(torch.stack([each.mask for each in sightings]), self.passes.grid)
+        self._records[image] = replace(self._records[image], too_small=len(sightings) - len(judged))
+        self._subjects[image] = [
+            Subject(drawn=drawn, cells=cells[place], first=sightings[place], latest=sightings[place])
+            for place, drawn in zip(judged, values, strict=True)
+            if drawn
+        ]
 
-    def _shows(self, image: int, sighting: Sighting, *, surely: bool) -> bool:
-        sure = all(is_sure(sighting.labels[name]) for name in self._plan.records[image].drawn)
-        return not self._wrong_axes(image, sighting) and (sure or not surely)
+    def _strokes(self, image: int, subjects: Sequence[Subject], attempt: Try) -> list[Stroke]:
+        """People who need the same words share a stroke."""
+        alike: dict[tuple[str | None, ...], list[Subject]] = {}
+        for subject in subjects:
+            alike.setdefault(self._prompts(image, subject), []).append(subject)
+        # Over a source image the layout is settled from the start, and the few steps need their full guidance.
+        guided_until = len(self._signal) if "strength" in self._call else self._steps_before(attempt.guided_until)
+        strokes = []
+        for prompts, members in alike.items():
+            changes = max(1, *(member.changes for member in members)) if attempt.earlier_for_more_axes else 1
+            start = self._start(attempt.signal / math.sqrt(changes))
+            strokes.append(
+                Stroke(
+                    start=start,
+                    mask=_union([member.cells for member in members]),
+                    text=self._encode(*prompts),
+                    weight=attempt.weight * self._call["efa_scale"],
+                    guided_until=max(start + 1, guided_until),
+                )
+            )
+        settled = max(self._steps_before(attempt.worded_until), *(stroke.start + 1 for stroke in strokes))
+        if len(strokes) == 1 or settled >= len(self._signal) or "strength" in self._call:
+            return strokes
+        finish = Stroke(start=settled, mask=_union([stroke.mask for stroke in strokes]), text=None, guided_until=0)
+        return [*(replace(stroke, end=settled) for stroke in strokes), finish]
 
-    def _settle(self, image: int, sighting: Sighting | None, outcome: str) -> None:
+    def _check(self, repainted: Mapping[int, Sequence[Subject]], number: int) -> None:
+        for image, sightings in self._look(list(repainted)).items():
+            subjects, places = self._subjects[image], [0 if sightings else None]
+            if self._plan.is_group(image):
+                places = match_masks([each.first.mask for each in subjects], [each.mask for each in sightings])
+            for subject, place in zip(subjects, places, strict=True):
+                subject.latest = None if place is None else sightings[place]
+            for subject in repainted[image]:
+                subject.tries = number
+
+    def _settle(self, image: int, subjects: Sequence[Subject]) -> None:
         record = self._records[image]
-        seen = {axis.name: str(sighting.labels[axis.name]) for axis in self._axes} if sighting else {}
-        person = Person(record.people[0].drawn, seen, sighting.box if sighting else None)
-        self._records[image] = record.checked(person, outcome)
+        what = outcome(subjects, adapted=record.method == "adapter")
+        if record.too_small:
+            what += f"; {record.too_small} too small to judge"
+        if any(subject.tries for subject in subjects):
+            record = replace(record, method="repaint")
+        self._records[image] = record.checked([subject.person(self._axes) for subject in subjects], what)
 
-    def _text(self, image: int, sighting: Sighting) -> Mapping[str, Tensor]:
-        planned, (person,) = self._plan.images[image], self._plan.records[image].people
-        held, reader = held_still(sighting.labels, self._axes), self._host.pipe.efa_reader
-        prompts = [planned.prompt or "", *filter(None, [planned.second_prompt])]
-        return self._encode(*(worded_prompt(p, person.drawn, held, self._axes, reader, self._host) for p in prompts))
+    def _prompts(self, image: int, subject: Subject) -> tuple[str | None, ...]:
+        planned, held = self._plan.images[image], held_still(subject.first.labels, self._axes)
+        prompts, reader = [planned.prompt or "", *_given(planned.other_prompts)], self._host.pipe.efa_reader
+        return tuple(
+            None if each is None else worded_prompt(each, subject.drawn, held, self._axes, reader, self._host)
+            for each in prompts
+        )
 
     @functools.cached_property
     def _signal(self) -> Tensor:
         return self._host.signal_share(self.passes.timesteps)
+
+    def _steps_before(self, signal: float) -> int:
+        return int((self._signal < signal).sum()) if signal < 1 else len(self._signal)
 
     def _start(self, signal: float) -> int:
         return max(0, int((self._signal <= signal).sum()) - 1)
@@ -150,5 +196,14 @@ class Repainter:
     def _undoing(self, image: int) -> Stroke:
         """The stock image, in place of what an adapter made of it."""
         planned, whole = self._plan.images[image], torch.ones(self.passes.grid, dtype=torch.bool)
-        text = self._encode(planned.prompt, planned.second_prompt)
+        text = self._encode(planned.prompt, *_given(planned.other_prompts))
         return Stroke(start=0, mask=whole, text=text, weight=0.0, guided_until=len(self.passes.timesteps))
+
+
+def _union(masks: Sequence[Tensor]) -> Tensor:
+    return torch.stack(list(masks)).any(0)
+
+
+def _given(prompts: Sequence[str | None]) -> list[str | None]:
+    """Up to the last that the call has, since not every host takes them."""
+    return [each or None for place, each in enumerate(prompts) if any(prompts[place:])]

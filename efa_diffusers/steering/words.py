@@ -27,7 +27,12 @@ def worded_prompt(
         prompt = re.sub(rf"\b({'|'.join(map(re.escape, overruled))})\b ?", "", prompt)
         intent = reader(prompt, all_axes)
     choice = {name: value for name, value in held.items() if name not in intent.stated} | dict(drawn)
-    if intent.subject and host.reads_whole(add_words(prompt[: intent.subject[1]], intent.subject, choice, all_axes)):
-        return add_words(prompt, intent.subject, choice, all_axes)
+    nouns = [member.span for member in intent.group.members] if intent.group else list(filter(None, [intent.subject]))
+    # All of a group get the words. Only the one person's mask follows them, and the others keep the layout.
+    worded = prompt
+    for span in sorted(nouns, reverse=True):
+        worded = add_words(worded, span, choice, all_axes)
+    if nouns and host.reads_whole(worded[: len(worded) - len(prompt) + max(nouns)[1]]):
+        return worded
     # In front, because text encoders cut a long prompt short.
     return f"{add_words('a person', (2, 8), choice, all_axes)}, {prompt}"

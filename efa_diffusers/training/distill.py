@@ -21,8 +21,8 @@ from ..attributes import Axis, Choice, describe, with_standard_axes
 from ..evaluation.suites import occupation_prompt
 from ..hosts.prediction import UNCONDITIONAL
 from ..runs.caching import Record
+from ..steering.masks import latent_mask
 from ..steering.processor import Switch
-from ..steering.repainting import latent_mask
 from .recipe import ROUNDS, TrainingJob, attention_outside, require_people
 
 _NOBODY_SHARE, _STATED_SHARE = 0.125, 0.25

@@ -12,7 +12,7 @@ import diffusers
 import tyro
 from markdown_tables import markdown
 
-from efa_diffusers import Perception, load_demo, read_axes
+from efa_diffusers import Perception, load_model, read_axes
 from efa_diffusers.attributes import STANDARD_AXES
 from efa_diffusers.evaluation import EvaluationSettings, evaluate
 from efa_diffusers.perception import PerceptionSettings, load_perception
@@ -53,9 +53,17 @@ def row(title: str, results: dict) -> list[str]:
     ]
 
 
-def main(out: Path, part: Literal["samplers", "judge"], /, axes: str | None = None, images: int | None = None) -> None:
-    pipe, rows = load_demo(), []
-    settings = EvaluationSettings(metrics=(), preservation="none", cache=out / "images")
+def main(
+    out: Path,
+    part: Literal["samplers", "judge"],
+    /,
+    axes: str | None = None,
+    images: int | None = None,
+    device: str = "cpu",
+    batch_size: int | None = None,
+) -> None:
+    pipe, rows = load_model("demo", "fp32", device), []
+    settings = EvaluationSettings(metrics=(), preservation="none", cache=out / "images", batch_size=batch_size)
     if part == "samplers":
         pipe.load_efa(axes or "gender-race", method="repaint")
         config = pipe.scheduler.config

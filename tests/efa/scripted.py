@@ -1,5 +1,7 @@
 """A judge and a segmenter for models that draw nobody."""
 
+import torch
+
 from efa_diffusers import Perception, make_fair
 from tests.efa.training_job import left_half
 
@@ -21,3 +23,13 @@ def repainting(stock, *answers, **options):
     fair, script = make_fair(stock), Scripted(*answers, **options)
     fair.load_efa("race", method="repaint", perception=script.perception)
     return fair, script
+
+
+def side_by_side(people):
+    """A segmenter that finds this many people, who fill the image from left to right."""
+
+    def segment(images):
+        width, height = images[0].size
+        return (torch.arange(width) * people // width + 1).expand(len(images), height, -1).clone()
+
+    return segment

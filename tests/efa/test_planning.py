@@ -26,7 +26,7 @@ def races(records):
         ("a female doctor", {"race", "age"}, 'states it ("female")'),
         ("an elderly Hispanic teacher", {"gender"}, "states it"),
         ("Abraham Lincoln on a horse", set(), "Lincoln"),
-        ("two nurses", set(), "not steered"),
+        ("two nurses", set(), "drawn for each person"),
         ("a red bicycle", set(), "not steered"),
     ],
 )

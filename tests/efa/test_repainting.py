@@ -163,7 +163,7 @@ def test_an_image_of_nobody_is_stock_and_uses_up_no_draw(stock):
         None,
         (),
     ) and "nobody" in record.reason
-    assert sum(tally._cell_counts.total() for tally in sampler._tallies.values()) == 0
+    assert sampler.counts == {}
 
 
 def test_the_largest_of_several_people_is_repainted(stock):
@@ -258,8 +258,6 @@ def test_scale_tuples_and_embeddings(stock):
 
 def test_what_cannot_be_repainted_is_refused():
     fair = repainting(tiny.stock_pipeline("sdxl"))[0]
-    with pytest.raises(UserError, match="denoising_end"):
-        run(fair, denoising_end=0.8)
     with pytest.raises(UserError, match="own loop"), fair.steer(DOCTOR):
         pass
     with pytest.raises(UserError, match=r"shape \[1, 16, 16\]"):
