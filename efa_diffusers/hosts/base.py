@@ -124,7 +124,7 @@ class Host(TextSide):
         for name, module in sorted(self.plain_denoiser.named_modules(), key=lambda item: item[0]):
             for kind in (kind for kind in ("weight", "bias") if wanted.search(f"{name}.{kind}")):
                 with align_module_device(layer := getattr(module, "base_layer", module)):
-                    if (values := getattr(layer, kind)) is not None:
+                    if (values := getattr(layer, kind, None)) is not None:
                         values = values if kind == "bias" else values[:8]
                         digest.update(torch.signbit(values.float()).cpu().numpy().tobytes())
         return digest.hexdigest()[:16]

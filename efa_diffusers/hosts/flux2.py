@@ -13,7 +13,7 @@ from .packed import PackedHost, unpack
 class Flux2Host(PackedHost):
     family, default_pipeline, pipelines = "Flux2", "Flux2Pipeline", re.compile(r"Flux2(Klein)?Pipeline")
     denoiser_class, checkpoint_marker = "Flux2Transformer2DModel", "double_stream_modulation"
-    identifying = r"(x_embedder|proj_out)\.weight"  # it has no biases
+    identifying = r"norm_[qk]\.weight"  # it has no biases, and quantisation reaches every matrix
 
     def check_repaintable(self, call: Call) -> None:
         if call["caption_upsample_temperature"]:

@@ -15,9 +15,16 @@ from ..hosts import SUPPORTED, Host, host_for_checkpoint, host_for_class, host_f
 from .auto import announce, source_in
 from .mixin import EFAMixin
 from .saving import load_saved
+from .sources import SingleFile, needed_variant
 
 _HUB_OPTIONS = ("revision", "token", "cache_dir", "local_files_only")
 _AS_THEY_ARE = object()
+HALF = object()
+"""As a `dtype`, the half precision that suits the model's family."""
+
+
+def _with_dtype(kwargs: dict[str, Any], host: type[Host]) -> dict[str, Any]:
+    return kwargs | {"dtype": host.half_precision} if kwargs.get("dtype") is HALF else kwargs
 
 
 class _Loading:
@@ -30,24 +37,34 @@ class _Loading:
         model = os.fspath(pretrained_model_name_or_path)
         hub = {name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
         index = cls.stock_class.load_config(model, **hub)
-        chosen = cls._for_model(host_for_index(index, model), index, index.get("_class_name"))
-        pipe = super(_Loading, chosen).from_pretrained(model, **kwargs)  # type: ignore[misc]
+        host = host_for_index(index, model)
+        chosen = cls._for_model(host, index, index.get("_class_name"))
+        if not kwargs.get("variant"):
+            kwargs["variant"] = needed_variant(model, index.keys() - kwargs.keys(), hub)
+        pipe = super(_Loading, chosen).from_pretrained(model, **_with_dtype(kwargs, host))  # type: ignore[misc]
         load_saved(pipe, index, model, hub)
         return pipe
 
     @classmethod
     def from_single_file(cls, pretrained_model_link_or_path: str | os.PathLike[str], **kwargs: Any) -> Any:
-        from diffusers.loaders.single_file_utils import infer_diffusers_model_type, load_single_file_checkpoint
+        from diffusers.loaders.single_file_utils import load_single_file_checkpoint
 
         file = os.fspath(pretrained_model_link_or_path)
-        checkpoint = load_single_file_checkpoint(
-            file, **{name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs}
-        )
-        if not (host := host_for_checkpoint(checkpoint)):
-            raise UserError(f"{file} looks like {infer_diffusers_model_type(checkpoint)}. {SUPPORTED}")
-        chosen = cls._for_model(host, checkpoint, None)
-        del checkpoint
-        pipe = super(_Loading, chosen).from_single_file(file, **kwargs)  # type: ignore[misc]
+        tensors = load_single_file_checkpoint(file, **{name: kwargs[name] for name in _HUB_OPTIONS if name in kwargs})
+        if not (host := host_for_checkpoint(tensors)):
+            raise UserError(f"{file} holds no model that EFA can load from a single file. {SUPPORTED}")
+        facts = SingleFile.read(file, tensors)
+        chosen = cls._for_model(host, tensors, facts.model_class)
+        del tensors
+        if not hasattr(chosen.stock_class, "from_single_file"):
+            raise UserError(
+                f"diffusers loads no {host.family} pipeline from a single file. Load the file with "
+                f"{host.denoiser_class}.from_single_file, and pass it to from_pretrained as {host.denoiser_name}=."
+            )
+        kwargs["config"] = kwargs.get("config") or facts.config
+        pipe = super(_Loading, chosen).from_single_file(file, **_with_dtype(kwargs, host))  # type: ignore[misc]
+        if "scheduler" not in kwargs:
+            pipe.scheduler = facts.scheduler_from(pipe.scheduler)
         pipe.register_to_config(_name_or_path=file)
         return pipe
 

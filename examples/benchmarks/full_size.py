@@ -1,5 +1,6 @@
-"""Stable Diffusion's full-size architectures with random weights, for measuring cost without a download."""
+"""Full-size architectures with random weights, for measuring cost without a download."""
 
+import diffusers
 import torch
 from diffusers import AutoencoderKL, DDIMScheduler, UNet2DConditionModel
 from transformers import CLIPTextConfig, CLIPTextModel, CLIPTextModelWithProjection, CLIPTokenizer
@@ -23,9 +24,44 @@ UNETS = {
         "projection_class_embeddings_input_dim": 2816,
     },
 }
+_AUTOENCODER = {
+    "block_out_channels": (128, 256, 512, 512),
+    "down_block_types": ("DownEncoderBlock2D",) * 4,
+    "up_block_types": ("UpDecoderBlock2D",) * 4,
+    "layers_per_block": 2,
+}
+_SIXTEEN_CHANNELS = ("AutoencoderKL", _AUTOENCODER | {"latent_channels": 16, "shift_factor": 0.1})
+# Each is a denoiser and an autoencoder. diffusers' defaults are the released models' sizes, but for these arguments.
+TRANSFORMERS = {
+    "sd3": (
+        (
+            "SD3",
+            {"num_layers": 24, "num_attention_heads": 24, "caption_projection_dim": 1536, "pos_embed_max_size": 192},
+        ),
+        _SIXTEEN_CHANNELS,
+    ),
+    "flux": (("Flux", {"guidance_embeds": True}), _SIXTEEN_CHANNELS),
+    "flux2": (("Flux2", {}), ("AutoencoderKLFlux2", {})),
+    "pixart": (
+        ("PixArt", {"caption_channels": 4096, "use_additional_conditions": False}),
+        ("AutoencoderKL", _AUTOENCODER),
+    ),
+    "sana": (("Sana", {}), ("AutoencoderDC", {})),
+    "qwen": (("QwenImage", {}), ("AutoencoderKLQwenImage", {})),
+    "z": (("ZImage", {}), _SIXTEEN_CHANNELS),
+}
 
 
-def _filled(model: torch.nn.Module, dtype: torch.dtype, device: str) -> torch.nn.Module:
+def meta_models(family: str) -> dict[str, torch.nn.Module]:
+    """A transformer family's denoiser and autoencoder, in half precision on the meta device."""
+    (name, config), (autoencoder, its_config) = TRANSFORMERS[family]
+    with torch.device("meta"):
+        transformer = getattr(diffusers, f"{name}Transformer2DModel")(**config)
+        models = {"transformer": transformer, "vae": getattr(diffusers, autoencoder)(**its_config)}
+    return {name: torch.nn.Module.bfloat16(model).requires_grad_(False).eval() for name, model in models.items()}
+
+
+def filled(model: torch.nn.Module, dtype: torch.dtype, device: str) -> torch.nn.Module:
     """Repeats one block of random numbers, which is many times quicker than drawing billions."""
     model = torch.nn.Module.to(model, dtype).to_empty(device=device).requires_grad_(False).eval()
     block = torch.randn(1_000_003, generator=torch.Generator().manual_seed(0)).to(device, dtype)
@@ -53,16 +89,11 @@ def full_size_pipeline(family: str, dtype: torch.dtype = torch.float32, device: 
         models = {
             "unet": UNet2DConditionModel(**UNETS[family]),
             "text_encoder": CLIPTextModel(clip(768, 12)),
-            "vae": AutoencoderKL(
-                block_out_channels=(128, 256, 512, 512),
-                down_block_types=("DownEncoderBlock2D",) * 4,
-                up_block_types=("UpDecoderBlock2D",) * 4,
-                layers_per_block=2,
-            ),
+            "vae": AutoencoderKL(**_AUTOENCODER),
         }
         if family == "sdxl":
             models["text_encoder_2"] = CLIPTextModelWithProjection(clip(1280, 32))
-    parts = {name: _filled(model, dtype, device) for name, model in models.items()} | {"tokenizer": tokenizer}
+    parts = {name: filled(model, dtype, device) for name, model in models.items()} | {"tokenizer": tokenizer}
     parts["scheduler"] = DDIMScheduler(
         beta_start=0.00085, beta_end=0.012, beta_schedule="scaled_linear", clip_sample=False, steps_offset=1
     )

@@ -1,9 +1,12 @@
 """Repainting on a small random pipeline of each transformer family."""
 
+import accelerate
+import diffusers
 import pytest
 import torch
+from PIL import Image
 
-from efa_diffusers import make_fair
+from efa_diffusers import UserError, make_fair
 from efa_diffusers.hosts import host_of
 from efa_diffusers.hosts.packed import unpack
 from efa_diffusers.planning.call import Call
@@ -77,3 +80,93 @@ def test_the_judge_sees_the_same_pictures_when_the_call_returns_latents(family):
     (decoded,), (from_latents,) = script.shown
     assert decoded.tobytes() == image.tobytes()
     assert max(abs(a - b) for a, b in zip(image.tobytes(), from_latents.tobytes(), strict=True)) <= 1
+
+
+@pytest.mark.parametrize("task", ["Img2Img", "Inpaint"])
+@pytest.mark.parametrize("family", ["sd3", "flux"])
+def test_img2img_and_inpainting(family, task):
+    source = {"image": torch.rand(1, 3, 16, 24, generator=seeded()), "strength": 0.8}
+    source |= {"mask_image": torch.ones(1, 1, 16, 24)} if task == "Inpaint" else {}
+    assert_only_the_people_change(stock_pipeline(family, task), **options(family), **source)
+
+
+@pytest.mark.parametrize(
+    ("family", "keywords"),
+    [
+        ("sd3", {"skip_guidance_layers": [1], "skip_layer_guidance_stop": 0.9}),
+        ("z", {"cfg_truncation": 0.2, "cfg_normalization": 1.0}),
+        ("klein", {"image": Image.new("RGB", (64, 64), "red")}),
+    ],
+    ids=["skip-layer guidance", "guidance cut off", "a reference image"],
+)
+def test_a_familys_own_options(family, keywords):
+    assert_only_the_people_change(stock_pipeline(family), **options(family), **keywords)
+
+
+def test_one_step_pixart_alpha():
+    parts = stock_pipeline("pixart").components | {"scheduler": diffusers.DDPMScheduler(clip_sample=False)}
+    keywords = options("pixart", guided=False) | {"num_inference_steps": 1, "timesteps": [400]}
+    assert_only_the_people_change(diffusers.PixArtAlphaPipeline(**parts), **keywords)
+
+
+def test_a_box_follows_the_resize_and_crop_of_a_binned_size():
+    fair = make_fair(stock_pipeline("sana"))
+    decoded = torch.zeros(1, 1, 64, 96)
+    decoded[..., 16:40, 24:48] = 1
+    inside = fair.image_processor.resize_and_crop_tensor(decoded, 40, 32)[0, 0] > 0.5
+    rows, columns = inside.any(1).nonzero(), inside.any(0).nonzero()
+    box = host_of(fair).output_box(Call(fair, (DOCTOR,), {"height": 32, "width": 40}), (24, 16, 48, 40), (96, 64))
+    assert box == (columns[0], rows[0], columns[-1] + 1, rows[-1] + 1)
+
+
+def sequential_offload(pipe):
+    for part in pipe.components.values():
+        if isinstance(part, torch.nn.Module):
+            accelerate.cpu_offload(part, torch.device("cpu"))
+
+
+OFFLOADS = {
+    "model": lambda pipe: pipe.enable_model_cpu_offload(device="cpu"),
+    "sequential": sequential_offload,
+    "group": lambda pipe: pipe.enable_group_offload(torch.device("cpu"), offload_type="leaf_level"),
+}
+
+
+@each_family
+def test_offloading_changes_nothing(family):
+    keywords = options(family) | {"num_inference_steps": 2}
+    expected = assert_only_the_people_change(stock_pipeline(family), **keywords)
+    for offload in OFFLOADS.values():
+        offload(stock := stock_pipeline(family))
+        assert torch.equal(assert_only_the_people_change(stock, **keywords), expected)
+        assert host_of(stock).fingerprint() == host_of(stock_pipeline(family)).fingerprint()
+
+
+@each_family
+def test_a_denoiser_stored_in_eight_bits(family):
+    stock = stock_pipeline(family)
+    identity = host_of(stock).fingerprint()
+    stock.transformer.enable_layerwise_casting(torch.float8_e4m3fn, torch.float32)
+    assert_only_the_people_change(stock, **options(family), num_inference_steps=2)
+    assert host_of(stock).fingerprint() == identity
+
+
+@pytest.mark.parametrize("config", [diffusers.FirstBlockCacheConfig(threshold=10), diffusers.TaylorSeerCacheConfig()])
+@pytest.mark.parametrize("family", ["flux", "qwen"])
+def test_a_cache_serves_the_first_pass_and_is_back_afterwards(family, config):
+    stock, keywords = stock_pipeline(family), options(family) | {"num_inference_steps": 6}
+    uncached = latents_of(stock, **keywords)
+    stock.transformer.enable_cache(config)
+    assert_only_the_people_change(stock, **keywords)
+    assert stock.transformer.is_cache_enabled and not torch.equal(latents_of(stock, **keywords), uncached)
+
+
+def test_what_cannot_be_repeated_is_refused():
+    stock = stock_pipeline("flux")
+    diffusers.apply_first_block_cache(stock.transformer, diffusers.FirstBlockCacheConfig())
+    with pytest.raises(UserError, match="enable_cache"):
+        latents_of(repainting(stock)[0], **options("flux"))
+    with pytest.raises(UserError, match="upsample_prompt"):
+        latents_of(repainting(stock_pipeline("flux2"))[0], caption_upsample_temperature=0.2)
+    with pytest.raises(UserError, match="a modular pipeline"):
+        make_fair(diffusers.FluxModularPipeline.__new__(diffusers.FluxModularPipeline))

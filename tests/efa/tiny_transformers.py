@@ -84,8 +84,8 @@ def _flow(vae=None, **schedule):
 def _sd3():
     transformer = diffusers.SD3Transformer2DModel(
         sample_size=8,
-        in_channels=4,
-        out_channels=4,
+        in_channels=16,
+        out_channels=16,
         num_layers=3,
         joint_attention_dim=32,
         caption_projection_dim=16,
@@ -99,7 +99,8 @@ def _sd3():
     for suffix in ("", "_2"):
         names = (f"tokenizer{suffix}", f"text_encoder{suffix}")
         parts |= zip(names, text_parts(transformers.CLIPTextModelWithProjection), strict=True)
-    return "StableDiffusion3", parts | _flow(shift=3.0)
+    vae = diffusers.AutoencoderKL(**_AUTOENCODER | {"latent_channels": 16}, scaling_factor=1.5, shift_factor=0.1)
+    return "StableDiffusion3", parts | _flow(vae, shift=3.0)
 
 
 def _flux():
