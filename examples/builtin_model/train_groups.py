@@ -41,7 +41,7 @@ def main(
     device: str = "cpu",
     workers: int = 0,
     scenes: int = 24_000,
-    text_steps: int = 2000,
+    text_steps: int = 1500,
     denoiser_steps: int = 9000,
     guided_steps: int = 2000,
     reader_steps: int = 1200,
