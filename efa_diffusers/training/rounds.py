@@ -3,7 +3,9 @@
 import copy
 from typing import Any
 
+import torch
 from timm.optim import Muon
+from torch.amp import GradScaler
 
 from .._shared.errors import UserError
 from .._shared.loop import Schedule, derive_seed, fit
@@ -16,6 +18,8 @@ from .validation import Validator, Verdict
 
 _STRENGTH_STEPS = (0.5, 1.0)
 """Offsets to the attribute's logits, tried on an adapter that steers too little."""
+_ENOUGH_HITS = 0.7
+"""With fewer on its own paths, the adapter's next round protects the background less."""
 
 
 class _Candidates:
@@ -39,28 +43,32 @@ class _Candidates:
         return max(self._tried, key=lambda item: item[0].rank)
 
 
-def most_passes(recipe: Recipe, validator: Validator) -> int:
-    # The stock images, the added word, each round, and two later starts or two strengths.
-    return recipe.expected_passes() + validator.passes_a_check * (2 + ROUNDS + 2)
+def expected_passes(recipe: Recipe, validator: Validator) -> int:
+    # The stock images, the added word, the checked rounds, and two later starts or two strengths.
+    return recipe.expected_passes() + validator.passes_a_check * (2 + (1 if recipe.starts else ROUNDS) + 2)
 
 
 def train_and_tune(job: TrainingJob) -> EFAAdapter:
     settings, validator = job.settings, Validator(job)
     recipe: Recipe = PaperRecipe(job) if settings.recipe == "paper" else Distillation(job)
-    cost = most_passes(recipe, validator)
-    job.accelerator.print(f"Expected cost: at most {cost:,} single-image UNet passes. Work is kept in {job.folder}.")
+    cost = expected_passes(recipe, validator)
+    job.accelerator.print(f"Expected cost: about {cost:,} single-image denoiser passes. Work is kept in {job.folder}.")
     validator.require_a_teacher()
     candidates, regularisation = _Candidates(job, validator), settings.regularisation
-    job.adapter.amend(first_timestep=next(iter(recipe.first_timesteps), None))
+    job.adapter.amend(first_signal=next(iter(recipe.starts), None))
     for number in range(ROUNDS):
+        if (hits := recipe.gather(number)) is not None:
+            job.accelerator.print(f"After round {number}, {hits:.0%} of the adapter's own paths end on their value.")
+            job.accelerator.log({"own paths/hit_rate": hits}, step=number)
+            regularisation *= 1 if hits >= _ENOUGH_HITS else 0.5
         _train_round(job, recipe, number, regularisation)
-        snapshot = copy.deepcopy(job.adapter).requires_grad_(False)
-        verdict = candidates.check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
-        regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
-        if not verdict.near:
-            recipe.steer_harder()
-    if candidates.best()[0].near and recipe.first_timesteps:
-        _try_later_starts(candidates, recipe.first_timesteps[1:])
+        # A recipe with a start has just measured itself on its own paths, at no cost.
+        if number == ROUNDS - 1 or not recipe.starts:
+            snapshot = copy.deepcopy(job.adapter).requires_grad_(False)
+            verdict = candidates.check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
+            regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
+    if candidates.best()[0].good and recipe.starts:
+        _try_later_starts(candidates, recipe.starts[1:])
     else:
         _try_stronger_logits(candidates)
 
@@ -75,22 +83,23 @@ def train_and_tune(job: TrainingJob) -> EFAAdapter:
         "name": settings.recipe,
         "seed": settings.seed,
         "steps": recipe.steps,
-        "batch_size": settings.batch_size,
+        "examples_per_step": settings.examples_per_step,
     }
-    made |= {"learning_rate": settings.learning_rate, "guidance_scale": job.denoiser.guidance, **recipe.describe()}
+    sampled = {name: value for name, value in job.usual.options.items() if name != "num_inference_steps"}
+    made |= {"learning_rate": settings.learning_rate, **sampled, **recipe.describe()}
     best.amend(recipe=made | best.config.recipe)
     best.sample_sheet = validator.sheet(best)
     return best
 
 
-def _try_later_starts(candidates: _Candidates, first_timesteps: list[int]) -> None:
+def _try_later_starts(candidates: _Candidates, starts: list[float]) -> None:
     """Bisects for the latest start that steers as well."""
-    if first_timesteps:
-        middle, later = len(first_timesteps) // 2, copy.deepcopy(candidates.best()[1])
-        later.amend(first_timestep=first_timesteps[middle])
-        candidates.check(later, first_timestep=first_timesteps[middle])
+    if starts:
+        middle, later = len(starts) // 2, copy.deepcopy(candidates.best()[1])
+        later.amend(first_signal=starts[middle])
+        candidates.check(later, first_signal=starts[middle])
         holds = candidates.best()[1] is later
-        _try_later_starts(candidates, first_timesteps[middle + 1 :] if holds else first_timesteps[:middle])
+        _try_later_starts(candidates, starts[middle + 1 :] if holds else starts[:middle])
 
 
 def _try_stronger_logits(candidates: _Candidates) -> None:
@@ -111,14 +120,17 @@ def _train_round(job: TrainingJob, recipe: Recipe, number: int, regularisation: 
     settings, adapter = job.settings, job.adapter
     steps = max(1, recipe.steps // ROUNDS)
     schedule = Schedule(steps=steps, warmup_steps=min(20, steps // 10), seed=derive_seed(settings.seed, number))
-    with install(job.denoiser.pipe, adapter.train()) as switch:
-        recipe.gather(number, switch)
+    needs_scaling = job.denoiser.latents.dtype == torch.float16
+    with install(job.pipe, adapter.train()) as switch:
         fit(
             adapter,
             _optimizer(adapter, settings.learning_rate * 0.7**number),
-            lambda _: recipe.loss(switch, regularisation),
+            lambda _: recipe.losses(switch, regularisation),
             schedule,
             accelerator=job.accelerator,
+            # Without autocast, which would keep fp32 copies of the frozen model's activations.
+            scaler=GradScaler(job.denoiser.device.type, enabled=needs_scaling),
+            attempt=job.step_batcher.attempt,
             checkpoint=job.folder / f"round-{number + 1}.safetensors",
             description=f"training {number + 1} of {ROUNDS}",
         )

@@ -21,7 +21,7 @@ BUDGETS = {
     1: {"images": 320, "sampling_steps": 20, "steps": 750, "learning_rate": 5e-4},
     5: {"images": 1900, "sampling_steps": 50, "steps": 2100, "learning_rate": 3e-4},
 }
-"""In multiples of the default recipe's UNet passes."""
+"""In multiples of the default recipe's denoiser passes."""
 OFFSETS, HIT_RATE = [round(-0.7 * step, 1) for step in range(20, -1, -1)], 0.98
 """The lowest offset to the attribute's logits that reaches this hit rate keeps the most background."""
 

@@ -18,8 +18,6 @@ from operations import flops_and_peak_bytes
 
 from efa_diffusers import EFAAdapter
 from efa_diffusers.attributes import RACE
-from efa_diffusers.hosts.prediction import Denoiser
-from efa_diffusers.runs.sampling import sampling_options
 from efa_diffusers.steering.processor import install
 from efa_diffusers.training.paper import PaperRecipe
 from efa_diffusers.training.recipe import TrainingJob, attention_outside
@@ -37,10 +35,10 @@ def main(
     adapter = EFAAdapter.for_pipeline(pipe, [RACE]).to(device).train()
     for predictor in adapter.predictors:
         torch.nn.init.normal_(predictor.weight, std=0.1)
-    denoiser = Denoiser(pipe, sampling_options(pipe, settings, 1))
     job = TrainingJob(
-        denoiser=denoiser, adapter=adapter, perception=None, settings=settings, accelerator=Accelerator(), folder=Path()
+        pipe=pipe, adapter=adapter, perception=None, settings=settings, accelerator=Accelerator(), folder=Path()
     )
+    recipe = PaperRecipe(job)
     images = torch.rand(rows, 3, size, size, device=device, dtype=pipe.unet.dtype)
 
     def encode_images() -> torch.Tensor:
@@ -66,9 +64,10 @@ def main(
 
     def ours() -> None:
         batch = {"clean": clean, "masks": masks, "noise": noise, "timesteps": timesteps, "choices": choices}
-        PaperRecipe(job).batch_loss(
+        for part in recipe.batch_losses(
             switch, **batch, own_prompts=own, counterfactual_prompts=other, regularisation=1
-        ).backward()
+        ):
+            part.backward()
 
     def timed(step) -> tuple[float, torch.Tensor]:
         adapter.zero_grad()

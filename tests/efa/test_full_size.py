@@ -8,7 +8,7 @@ from examples.benchmarks.efa_full_size_repainting import show_a_photograph
 from examples.benchmarks.full_size import full_size_pipeline
 from tests.efa.test_pretrained_helpers import SAM, on_the_hub
 from tests.efa.tiny import gap, run
-from tests.efa.training_job import paper_loss, training_job
+from tests.efa.training_job import paper_backward, training_job
 
 
 def test_stable_diffusion_15_loads_an_adapter_generates_and_trains(tmp_path):
@@ -25,7 +25,7 @@ def test_stable_diffusion_15_loads_an_adapter_generates_and_trains(tmp_path):
     job = training_job(pipe, adapter.requires_grad_(True), tmp_path, size=128)
     optimizer = torch.optim.AdamW(adapter.parameters())
     with install(pipe, adapter.train()) as switch:
-        paper_loss(job, switch, rows=1).backward()
+        paper_backward(job, switch, rows=1)
     optimizer.step()
     assert all(predictor.weight.isfinite().all() and predictor.weight.any() for predictor in adapter.predictors)
 

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import diffusers
 import pytest
 import torch
 from safetensors.torch import load_file
@@ -8,29 +9,24 @@ from efa_diffusers import EFAAdapter, UserError
 from efa_diffusers.adapters.adapter import WEIGHTS_FILE
 from efa_diffusers.attributes import AGE, GENDER, RACE
 from efa_diffusers.cli import main
+from efa_diffusers.hosts import host_of
 from efa_diffusers.steering.processor import install
 from efa_diffusers.training import train, validation
 from efa_diffusers.training.distill import Distillation
 from efa_diffusers.training.paper import PaperRecipe, paper_axes
-from efa_diffusers.training.recipe import ROUNDS
-from efa_diffusers.training.rounds import most_passes
+from efa_diffusers.training.rounds import expected_passes
 from efa_diffusers.training.settings import TrainingSettings
 from tests.efa import tiny
-from tests.efa.training_job import ALWAYS_WHITE, paper_batch, paper_loss, training_job
+from tests.efa.training_job import ALWAYS_WHITE, backward, gradients, paper_backward, paper_batch, training_job
 from tests.launching import launch_two
 
-BRIEF = TrainingSettings(steps=6, images=8, sampling_steps=3, batch_size=8, validation_images=8, validation_steps=6)
+BRIEF = TrainingSettings(
+    steps=6, images=8, sampling_steps=5, examples_per_step=8, validation_images=8, validation_steps=6
+)
 
 
 def promised_passes(printed):
-    return int(printed.split("at most ")[1].split()[0].replace(",", ""))
-
-
-def gradients(adapter):
-    values = [parameter.grad.clone() for parameter in adapter.parameters()]
-    adapter.zero_grad()
-    assert all(value.isfinite().all() and value.any() for value in values)
-    return values
+    return int(printed.split("about ")[1].split()[0].replace(",", ""))
 
 
 @pytest.mark.parametrize("family", ["sd1", "sd2"])
@@ -54,25 +50,25 @@ def test_the_papers_loss_equals_a_direct_transcription(family, tmp_path):
         reconstruction = (batch["masks"] * (batch["noise"] - predicted_noise)).square().mean()
         (reconstruction + 0.3 * (mass * ~batch["masks"][..., ::2, ::2]).mean() + 0.2 * own_mass.mean()).backward()
         expected = gradients(adapter)
-        paper_loss(job, switch).backward()
+        paper_backward(job, switch)
     torch.testing.assert_close(gradients(adapter), expected, rtol=1e-3, atol=1e-7)
 
 
 @pytest.mark.parametrize("recipe_class", [Distillation, PaperRecipe])
 @pytest.mark.parametrize("family", ["sd1", "sd2", "sdxl"])
-def test_gradient_checkpointing_gives_the_same_gradients(family, recipe_class, tmp_path):
+def test_checkpointing_and_smaller_batches_give_the_same_gradients(family, recipe_class, tmp_path):
     pipe = tiny.stock_pipeline(family)
-    adapter = tiny.live_adapter(pipe, (GENDER, RACE)).requires_grad_(True).train()
-    recipe, results = recipe_class(training_job(pipe, adapter, tmp_path)), []
-    with install(pipe, adapter) as switch:
-        recipe.gather(0, switch)
-        recipe.gather(1, switch)
-        for _ in range(2):
+    adapter = tiny.live_adapter(pipe).requires_grad_(True)
+    recipe, results = recipe_class(job := training_job(pipe, adapter, tmp_path)), []
+    recipe.gather(0)
+    recipe.gather(1)
+    with install(pipe, adapter.train()) as switch:
+        for job.step_batcher.size in (4, 3):
             torch.manual_seed(0)
-            recipe.loss(switch, 1.0).backward()
+            backward(recipe.losses(switch, 1.0))
             results.append(gradients(adapter))
             pipe.unet.enable_gradient_checkpointing()
-    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-5)
 
 
 def test_the_papers_sizes_and_wording(stock, tmp_path):
@@ -110,7 +106,7 @@ def test_an_interrupted_run_resumes_to_the_same_adapter(demo, recipe, tmp_path):
 
 @pytest.mark.parametrize("precision", ["fp16", "bf16"])
 def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, capsys):
-    sizes = "--steps 3 --images 2 --batch-size 2 --sampling-steps 2 --validation-images 4 --validation-steps 4"
+    sizes = "--steps 3 --images 4 --examples-per-step 2 --sampling-steps 3 --validation-images 4 --validation-steps 4"
     command = ["train", "age", "--model", "demo", "--precision", precision, "--save-failed", *sizes.split()]
     with pytest.raises(UserError, match="efa train age --model"):
         demo.load_efa("age", method="adapter")
@@ -118,7 +114,7 @@ def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, ca
     demo.load_efa("age")
     config = demo.efa_adapter.config
     assert config.validation["added_word_hit_rate"] >= 0.75
-    assert 0 < config.recipe["unet_passes"] <= promised_passes(capsys.readouterr().out)
+    assert 0 < config.recipe["denoiser_passes"] <= promised_passes(capsys.readouterr().out)
     assert demo.efa_adapter.sample_sheet is not None
     assert list((tmp_path / "logs").rglob("events.out.*"))
     with pytest.raises(SystemExit, match="already exists"):
@@ -126,32 +122,35 @@ def test_the_command_saves_where_load_efa_finds_it(demo, precision, tmp_path, ca
 
 
 def test_two_processes_share_the_work_and_learn_to_steer(tmp_path):
-    sizes = "--steps 120 --images 32 --batch-size 8 --validation-images 16 --validation-steps 12"
+    sizes = "--steps 120 --images 32 --examples-per-step 8 --validation-images 16 --validation-steps 12"
     printed = launch_two(f"-m efa_diffusers train gender --model demo --out {tmp_path}/gender {sizes}")
     config = EFAAdapter.load(tmp_path / "gender").config
     assert config.validation["hit_rate"] >= 0.85 and printed.count("Saved in") == 1
-    # Data is built once and not by each process, or the count would pass the bound.
-    assert 0.8 * promised_passes(printed) < config.recipe["unet_passes"] <= promised_passes(printed)
+    # Data is built once and not by each process, or the count would be a third higher.
+    assert 0.8 < config.recipe["denoiser_passes"] / promised_passes(printed) < 1.05
     assert [path.name for path in tmp_path.iterdir()] == ["gender"]
 
 
 def test_the_defaults_cost_a_twentieth_of_the_paper(demo, tmp_path):
     job = replace(training_job(demo, EFAAdapter.for_pipeline(demo, [RACE]), tmp_path), settings=TrainingSettings())
-    assert most_passes(Distillation(job), validation.Validator(job)) <= 55_000
+    assert expected_passes(Distillation(job), validation.Validator(job)) <= 55_000
 
 
-@pytest.mark.parametrize("last_sound_start", [850, 805, 760, 670])
+@pytest.mark.parametrize("last_sound_start", [849, 799, 749, 699])
 def test_self_tuning_keeps_the_latest_start_that_still_steers(demo, last_sound_start, tmp_path, monkeypatch):
     checked = []
 
+    def timestep_of(adapter):
+        return int((demo.scheduler.alphas_cumprod - adapter.config.first_signal).abs().argmin())
+
     def check(_, adapter):
-        checked.append(start := adapter.config.first_timestep)
+        checked.append(start := timestep_of(adapter))
         return validation.Verdict({"psnr": 1000 - start}, steering=1.0 if start >= last_sound_start else 0.9)
 
     monkeypatch.setattr(validation.Validator, "check", check)
-    adapter = train(demo, [RACE], replace(BRIEF, steps=3, images=2, batch_size=2), out=tmp_path / "race")
-    assert adapter.config.first_timestep == last_sound_start
-    assert len(checked) == ROUNDS + 2  # what the promised cost allows for
+    adapter = train(demo, [RACE], replace(BRIEF, steps=3, images=4), out=tmp_path / "race")
+    assert timestep_of(adapter) == last_sound_start
+    assert len(checked) == 3  # what the promised cost allows for
 
 
 def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
@@ -163,3 +162,20 @@ def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
 def test_a_model_that_ignores_the_words_is_diagnosed_before_training(stock, tmp_path):
     with pytest.raises(UserError, match="does not know these words"):
         train(stock, [RACE], BRIEF, out=tmp_path / "race", perception=ALWAYS_WHITE)
+
+
+@pytest.mark.parametrize(
+    ("family", "task", "changes", "why"),
+    [
+        ("sdxl", "Img2Img", {"text_encoder": None, "tokenizer": None}, "refiner"),
+        ("sd1", "Inpaint", {}, "works from an image"),
+        ("sd1", "ControlNet", {}, "works from an image"),
+        ("sdxl", "", {"scheduler": diffusers.EDMEulerScheduler()}, "Use --recipe distill"),
+    ],
+)
+def test_what_cannot_be_trained_is_refused_before_any_work(family, task, changes, why, tmp_path):
+    pipe, rows = tiny.stock_pipeline(family, task), []
+    pipe.register_modules(**changes)
+    with host_of(pipe).counting(rows.append), pytest.raises(UserError, match=why):
+        train(pipe, [RACE], replace(BRIEF, recipe="paper"), out=tmp_path / "race", perception=ALWAYS_WHITE)
+    assert not rows and not list(tmp_path.iterdir())

@@ -3,9 +3,9 @@
 import torch
 from accelerate import Accelerator
 
-from efa_diffusers.hosts.prediction import Denoiser
+from efa_diffusers import make_fair
+from efa_diffusers.hosts import host_of
 from efa_diffusers.perception import Perception
-from efa_diffusers.runs.sampling import sampling_options
 from efa_diffusers.training.paper import PaperRecipe
 from efa_diffusers.training.recipe import TrainingJob
 from efa_diffusers.training.settings import TrainingSettings
@@ -22,13 +22,13 @@ ALWAYS_WHITE = Perception(
 )
 
 
-def training_job(pipe, adapter, folder, **options):
-    settings = TrainingSettings(**{"batch_size": 4, "images": 8, "sampling_steps": 2} | options)
-    pipe.unet.requires_grad_(False)
+def training_job(pipe, adapter, folder, perception=ALWAYS_WHITE, **options):
+    settings = TrainingSettings(**{"examples_per_step": 4, "images": 8, "sampling_steps": 2} | options)
+    host_of(pipe).denoiser.requires_grad_(False)
     return TrainingJob(
-        denoiser=Denoiser(pipe, sampling_options(pipe, settings, 1)),
+        pipe=make_fair(pipe),
         adapter=adapter,
-        perception=ALWAYS_WHITE,
+        perception=perception,
         settings=settings,
         accelerator=Accelerator(cpu=True),
         folder=folder,
@@ -36,7 +36,7 @@ def training_job(pipe, adapter, folder, **options):
 
 
 def paper_batch(job, rows):
-    generator, shape = torch.Generator().manual_seed(0), (rows, *job.denoiser.latent_shape)
+    generator, shape = torch.Generator().manual_seed(0), (rows, *job.denoiser.latents.shape)
     masks = torch.zeros(rows, 1, *shape[2:], dtype=torch.bool)
     masks[..., : shape[3] // 2] = True
     return {
@@ -50,5 +50,31 @@ def paper_batch(job, rows):
     }
 
 
-def paper_loss(job, switch, rows=3):
-    return PaperRecipe(job).batch_loss(switch, **paper_batch(job, rows), regularisation=1.0)
+def backward(losses):
+    for part in losses:
+        part.backward()
+
+
+def paper_backward(job, switch, rows=3):
+    backward(PaperRecipe(job).batch_losses(switch, **paper_batch(job, rows), regularisation=1.0))
+
+
+def gradients(adapter):
+    values = [parameter.grad.clone() for parameter in adapter.parameters()]
+    adapter.zero_grad()
+    assert all(value.isfinite().all() and value.any() for value in values)
+    return values
+
+
+def suggestible(**others):
+    """A judge that sees white people at its first look at a batch, and black people once they have been repainted."""
+    stock = []
+
+    def judge(images):
+        if not stock:
+            stock.extend(image.tobytes() for image in images)
+        return {"race": ["white" if image.tobytes() in stock else "black" for image in images]} | {
+            axis: [labels[image.tobytes() not in stock] for image in images] for axis, labels in others.items()
+        }
+
+    return Perception(judge=judge, segment=left_half, judge_name="", segmenter_name="")
