@@ -62,6 +62,8 @@ class Host(TextSide):
     """The denoiser's argument for each part of a `Text`."""
     unbatched: ClassVar[Collection[str]] = ()
     """Arguments of the denoiser whose first dimension is not the batch, whatever its size."""
+    needed_encoders: ClassVar[Collection[str]] = ("text_encoder", "text_encoder_2", "tokenizer", "tokenizer_2")
+    """Those that a pipeline may not leave out, if it has a place for them."""
     steerable: ClassVar[str] = ""
     """A pattern for the names of the layers that an adapter can steer."""
 
@@ -130,12 +132,19 @@ class Host(TextSide):
         return digest.hexdigest()[:16]
 
     def check_repaintable(self, call: Call) -> None:
-        """Raise a `UserError` if running this call again would not repeat it."""
+        """Raise a `UserError` if running this call again could not repaint its images."""
+        for name in self.needed_encoders:
+            if getattr(self.pipe, name, name) is None:
+                raise UserError(f"Repainting encodes a prompt of its own, so it needs the pipeline's {name}.")
 
     # The denoiser's batches
 
+    @property
+    def input_names(self) -> tuple[str, ...]:
+        return tuple(parameters_of(self.plain_denoiser.__class__.forward))
+
     def inputs(self, args: tuple, kwargs: Mapping[str, Any]) -> Inputs:
-        return dict(zip(parameters_of(self.plain_denoiser.__class__.forward), args, strict=False)) | dict(kwargs)
+        return dict(zip(self.input_names, args, strict=False)) | dict(kwargs)
 
     def batch_size(self, inputs: Inputs) -> int:
         return len(inputs[self.latents_input])

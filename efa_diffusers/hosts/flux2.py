@@ -16,6 +16,7 @@ class Flux2Host(PackedHost):
     identifying = r"norm_[qk]\.weight"  # it has no biases, and quantisation reaches every matrix
 
     def check_repaintable(self, call: Call) -> None:
+        super().check_repaintable(call)
         if call["caption_upsample_temperature"]:
             raise UserError(
                 "With caption_upsample_temperature, each pass of repainting would get another prompt. "

@@ -26,6 +26,7 @@ class StableDiffusionHost(Host):
     denoiser_name, denoiser_class, checkpoint_marker = "unet", "UNet2DConditionModel", ".input_blocks."
     identifying, half_precision = r"(conv_in|conv1|conv_out)\.weight", torch.float16
     latents_input, unbatched, lora_keyword = "sample", ("cross_attention_kwargs",), "cross_attention_kwargs"
+    needed_encoders = ("text_encoder_2", "tokenizer_2")  # the refiner has no others
     steerable = r".*\.attn2"
 
     @classmethod

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat, PositiveInt, TypeAdapter, ValidationError
 
 from .._shared.errors import UserError
 from .._shared.formats import explain
@@ -15,6 +15,19 @@ from ..attributes import Axis, canonical_name
 from ..hosts import BESIDE_MODEL, DEFAULTS_KEY
 
 _ADAPTER_KEY, _AXES_KEY = "_efa_adapter", "_efa_repaint"
+
+
+class _CallDefaults(BaseModel):
+    """All that a model's folder may say about its calls."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    height: PositiveInt | None = None
+    width: PositiveInt | None = None
+    num_inference_steps: PositiveInt | None = None
+    max_sequence_length: PositiveInt | None = None
+    guidance_scale: NonNegativeFloat | None = None
+    true_cfg_scale: NonNegativeFloat | None = None
 
 
 def save_index(pipe: Any, folder: Path) -> None:
@@ -31,7 +44,11 @@ def save_index(pipe: Any, folder: Path) -> None:
 
 def load_saved(pipe: Any, index: Mapping[str, Any], model: str, hub: Mapping[str, Any]) -> None:
     if defaults := index.get(DEFAULTS_KEY):
-        pipe.register_to_config(**{DEFAULTS_KEY: defaults})
+        try:
+            checked = _CallDefaults.model_validate(defaults).model_dump(exclude_none=True)
+        except ValidationError as error:
+            raise UserError(f"{model} has invalid {DEFAULTS_KEY}: {explain(error)}.") from error
+        pipe.register_to_config(**{DEFAULTS_KEY: checked})
     if name := index.get(_ADAPTER_KEY):
         if not re.fullmatch(r"[\w-]+", str(name)):
             raise UserError(f"{model} names its adapter {name!r}, which is not a plain name.")

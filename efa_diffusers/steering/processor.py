@@ -148,15 +148,16 @@ def _split_heads(tensor: Tensor, attn: Any) -> Tensor:
 class _Lookout:
     """A hook on the denoiser that tells the processors what they cannot see of a pass."""
 
-    def __init__(self, host: Host, switch: Switch, processors: Sequence[EFAAttnProcessor], *, training: bool) -> None:
+    def __init__(self, host: Host, switch: Switch, processors: Sequence[EFAAttnProcessor], training: bool) -> None:
         self._host, self._switch, self._processors = host, switch, processors
+        self._names = host.input_names
         self._two_passes = host.two_pass_guidance and not training
         self._before: tuple[Steering, Tensor, Tensor, Tensor] | None = None
 
     def __call__(self, _denoiser: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
         if (steering := self._switch.steering) is None:
             return
-        inputs = self._host.inputs(args, kwargs)
+        inputs = dict(zip(self._names, args, strict=False)) | kwargs
         timestep, grid = self._host.timestep(inputs), self._host.token_grid(inputs)
         for processor in self._processors:
             processor.timestep, processor.grid = timestep, grid or processor.grid
@@ -189,16 +190,34 @@ def install(pipe: Any, adapter: EFAAdapter, steering: Steering | None = None) ->
         undo.callback(setattr, switch, "steering", None)
         processors = []
         for layer, predictor in zip(adapter.config.layers, adapter.predictors, strict=True):
+            assert isinstance(predictor, AttentionPredictor)
             attn = host.plain_denoiser.get_submodule(layer.name)
             processors.append(EFAAttnProcessor(attn.processor, predictor, switch, layer.name, host.caption_layers()))
             if (around := host.grid_module(layer)) is not None:
                 undo.enter_context(around.register_forward_pre_hook(processors[-1].note_grid))
             undo.callback(_swap, attn, attn.processor)
             _swap(attn, processors[-1])
-        # Outside `torch.compile`'s wrapper, as it reads the values of tensors.
-        lookout = _Lookout(host, switch, processors, training=adapter.training)
-        undo.enter_context(host.denoiser.register_forward_pre_hook(lookout, with_kwargs=True))
+        undo.enter_context(_before_each_call(host.denoiser, _Lookout(host, switch, processors, adapter.training)))
         yield switch
+
+
+@contextmanager
+def _before_each_call(denoiser: Any, hook: _Lookout) -> Iterator[None]:
+    """Outside any compiled code, as the hook reads the values of tensors."""
+    if (compiled := denoiser._compiled_call_impl) is None:
+        with denoiser.register_forward_pre_hook(hook, with_kwargs=True):
+            yield
+        return
+
+    def call(*args: Any, **kwargs: Any) -> Any:  # `denoiser.compile()` takes the module's hooks into the graph
+        hook(denoiser, args, kwargs)
+        return compiled(*args, **kwargs)
+
+    denoiser._compiled_call_impl = call
+    try:
+        yield
+    finally:
+        denoiser._compiled_call_impl = compiled
 
 
 @contextmanager

@@ -58,6 +58,6 @@ def call_with(host: Host, call: Call, denoise: Callable[..., Any], on_step: Call
     }
     # Z-Image writes its chat template into the list of prompts that it is given.
     keywords = {name: list(value) if type(value) is list else value for name, value in call.stock_kwargs.items()}
-    if callback := keywords.get("callback_on_step_end"):
+    if callback := call.stock_kwargs.get("callback_on_step_end"):
         keywords["callback_on_step_end"] = StandIn(callback, __call__=lambda _, *rest: callback(pipe, *rest))
     return pipe.stock_class.__call__(view_of(pipe, parts), **keywords)

@@ -166,6 +166,9 @@ def test_what_cannot_be_repeated_is_refused():
     diffusers.apply_first_block_cache(stock.transformer, diffusers.FirstBlockCacheConfig())
     with pytest.raises(UserError, match="enable_cache"):
         latents_of(repainting(stock)[0], **options("flux"))
+    stock.text_encoder_2 = None
+    with pytest.raises(UserError, match="needs the pipeline's text_encoder_2"):
+        latents_of(repainting(stock)[0], **options("flux"))
     with pytest.raises(UserError, match="upsample_prompt"):
         latents_of(repainting(stock_pipeline("flux2"))[0], caption_upsample_temperature=0.2)
     with pytest.raises(UserError, match="a modular pipeline"):

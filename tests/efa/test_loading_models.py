@@ -78,6 +78,9 @@ def test_defaults_are_the_pipelines_own_unless_the_folder_has_some(tmp_path):
     pipe = load_model(str(tmp_path / "again"))
     assert host_of(pipe).defaults() == own | {"guidance_scale": 3.5}
     assert fair_class(diffusers.FluxImg2ImgPipeline).from_pipe(pipe).efa_defaults == own
+    (tmp_path / "model_index.json").write_text(json.dumps(index | {"_efa_defaults": {"heigth": 16}}))
+    with pytest.raises(UserError, match=r"invalid _efa_defaults: .*heigth"):
+        load_model(str(tmp_path))
 
 
 def test_an_unknown_built_in_model_is_refused():

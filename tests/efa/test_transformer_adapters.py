@@ -156,7 +156,10 @@ def test_fused_projections_and_compilation_change_nothing(family):
     fair, keywords, counter = tiny.fair_twin(stock_pipeline(family)), options(family, guided=False), CompileCounter()
     expected = [run(fair, efa_attribute=value, **keywords) for value in ("black", "asian")]
     fair.transformer.fuse_qkv_projections()
-    fair.transformer = torch.compile(fair.transformer, backend=counter, fullgraph=True)
+    if family == "flux":
+        fair.transformer.compile(backend=counter, fullgraph=True)
+    else:
+        fair.transformer = torch.compile(fair.transformer, backend=counter, fullgraph=True)
     for value, image in zip(("black", "asian"), expected, strict=True):
         assert gap(run(fair, efa_attribute=value, **keywords), image) < 1e-4
     assert counter.frame_count == 1
