@@ -14,6 +14,7 @@ from ._shared.settings import Amount, Count
 from .evaluation.settings import EvaluationSettings
 from .perception.settings import PerceptionSettings
 from .pipelines.settings import MethodChoice, Precision
+from .runs.auditing.settings import AuditSettings
 from .runs.settings import SamplingSettings
 from .training.settings import TrainingSettings
 
@@ -117,7 +118,8 @@ class Generate(PerceptionSettings, SamplingSettings, _WithModel):
         if (self.prompt is None) == (self.prompts is None):
             raise UserError("Give either a prompt or --prompts FILE.")
         prompts = [prompt for prompt, _ in read_prompts(self.prompts)] if self.prompts else [str(self.prompt)]
-        from .runs.generation import MANIFEST, generate_run
+        from .runs.generation import generate_run
+        from .runs.manifest import MANIFEST
 
         efa = {"efa_attribute": self.attribute, "efa_distribution": self.distribution or None}
         efa |= {"efa_scale": self.scale, "efa_check": self.check}  # type: ignore[dict-item]
@@ -157,6 +159,33 @@ class Evaluate(EvaluationSettings, _WithModel):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Audit(AuditSettings):
+    """Count who a folder of generated images shows, and write results.json and report.html. It resumes."""
+
+    folder: Positional[Path]
+    axes: str = "gender-race"
+    """gender, race, age, several joined by hyphens, or a .toml file of your own."""
+    out: Path
+    overwrite: bool = False
+
+    def run(self) -> None:
+        from .attributes import read_axes
+
+        axes = read_axes(self.axes)[1]
+        from ._shared.processes import join_processes
+        from .runs.auditing import audit
+
+        results = audit(self.folder, axes, self.out, self, overwrite=self.overwrite)
+        if not join_processes().is_main_process:
+            return
+        if unreadable := results["unreadable"]["count"]:
+            print(
+                f"{unreadable} files could not be read and are left out, such as {results['unreadable']['first'][0]}."
+            )
+        _conclude(results, self.out)
+
+
+@dataclass(frozen=True, kw_only=True)
 class Push(PushArguments):
     """Publish an adapter and its model card on the Hugging Face Hub."""
 
@@ -171,5 +200,5 @@ class Push(PushArguments):
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    commands = {"demo": Demo, "train": Train, "generate": Generate, "evaluate": Evaluate, "push": Push}
+    commands = {"demo": Demo, "train": Train, "generate": Generate, "evaluate": Evaluate, "audit": Audit, "push": Push}
     launch("efa", "Entanglement-Free Attention for diffusers.", commands, arguments)

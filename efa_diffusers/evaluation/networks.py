@@ -80,7 +80,7 @@ class Networks:
     def __init__(self, settings: EvaluationSettings, device: torch.device) -> None:
         self._device = device
         self._loaded: dict[str, Any] = {}
-        self.not_measured = {name: "it was not asked for" for name in _LOADERS if name not in settings.metrics}
+        self.not_measured = {name: "not asked for" for name in _LOADERS if name not in settings.metrics}
         for name in settings.metrics:
             try:
                 self._loaded[name] = _LOADERS[name](settings, device)

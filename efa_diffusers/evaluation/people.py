@@ -4,10 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from scipy.optimize import linear_sum_assignment
 
+from ..runs.matching import pair_boxes
 from .suites import Case
 
 _Found = Sequence[Mapping[str, Any]]
@@ -69,7 +68,4 @@ def _in_image(index: int, case: Case, stock: _Found, own: _Found, steered: _Foun
 
 
 def _nearest(people: _Found, others: _Found) -> dict[int, int]:
-    """Pairs as many as can be paired, so that their boxes move least."""
-    boxes, other_boxes = (np.reshape([person["box"] for person in each], (-1, 4)) for each in (people, others))
-    rows, columns = linear_sum_assignment(np.square(boxes[:, None] - other_boxes).sum(-1))
-    return dict(zip(rows.tolist(), columns.tolist(), strict=True))
+    return pair_boxes([person["box"] for person in people], [person["box"] for person in others])

@@ -15,10 +15,10 @@ from ..attributes import Axis, all_choices
 from ..intent import excluded_values
 from ..perception import Perception, load_perception
 from ..pipelines.classes import make_fair
+from ..runs.judge_error import judge_error
 from ..runs.sampling import sampling_options, usual_steps
 from ..runs.settings import MAX_IMAGES
 from .experiment import Experiment
-from .judge_error import judge_error
 from .late_word import late_word_method, tune_start
 from .methods import Method, added_word_method, efa_method, group_planner
 from .networks import Networks

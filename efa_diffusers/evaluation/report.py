@@ -7,28 +7,20 @@ from typing import Any
 from PIL import Image
 
 from .._shared.report import write_report
-from ..runs.shares import by_skew
-from ..runs.sheet import sheet
+from ..runs.shares import TRUSTED_HIT_RATE, by_skew
+from ..runs.sheet import sheet, spread
 from .experiment import Experiment
 from .methods import Method
 from .people import Outcome
 from .summary import counted_people
-from .verdict import TRUSTED_HIT_RATE
 
 TITLES = {"stock": "Stock", "prompt": "Word added", "late_word": "Late word", "efa": "EFA"}
 _SHOWN_CASES, _SHOWN_MISSES = 8, 4
 
 
-def _spread(cases: Sequence[int], most: int) -> list[int]:
-    """Evenly, and out of step with the prompts and values that take turns."""
-    count, shown = len(cases), min(most, len(cases))
-    places = {min(count - 1, index * count // shown + index % max(1, count // shown)) for index in range(shown)}
-    return [cases[place] for place in sorted(places)]
-
-
 def shown_cases(experiment: Experiment) -> list[int]:
     """Chosen without a look at how they turned out."""
-    return _spread(range(len(experiment.cases)), _SHOWN_CASES)
+    return spread(range(len(experiment.cases)), _SHOWN_CASES)
 
 
 def write_evaluation(out: Path, results: Mapping[str, Any], experiment: Experiment, methods: Sequence[Method]) -> None:
@@ -58,7 +50,7 @@ def write_evaluation(out: Path, results: Mapping[str, Any], experiment: Experime
         trusted=TRUSTED_HIT_RATE,
         ranked={axis: by_skew(before, axis) for axis in results["axes"]},
         samples=[sample(case) for case in shown],
-        misses=[sample(case) for case in _spread(missed, _SHOWN_MISSES)],
+        misses=[sample(case) for case in spread(missed, _SHOWN_MISSES)],
     )
 
 

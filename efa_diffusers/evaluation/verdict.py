@@ -4,9 +4,8 @@ from collections.abc import Mapping
 from statistics import mean
 from typing import Any
 
-from ..runs.shares import Shares, examples
+from ..runs.shares import TRUSTED_HIT_RATE, Shares, examples
 
-TRUSTED_HIT_RATE = 0.9
 _NOTICEABLE_CHANGE = 0.05
 
 

@@ -2,29 +2,26 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import torch
-from PIL import Image
-from PIL.PngImagePlugin import PngInfo
 
 from .._shared.errors import UserError
 from .._shared.keys import key_of
 from .._shared.outputs import Outputs
 from .._shared.processes import join_processes
 from .._shared.tables import to_csv
-from ..planning.records import EFARecord
 from ..planning.sampler import BalancedSampler
 from .batches import finish_missing
 from .caching import pipeline_key, setup_key
+from .manifest import MANIFEST, PEOPLE, image_notes, run_tables
 from .memory import Batcher
 from .sampling import for_batch, sampling_options, usual_steps
 from .settings import MAX_IMAGES, SamplingSettings
 
-MANIFEST, _MARKER = "manifest.csv", "run.json"
+_MARKER = "run.json"
 
 
 def generate_run(
@@ -53,7 +50,13 @@ def generate_run(
         for index in range(len(records))
     ]
     checked = any(record.method == "repaint" or (record.method and options["efa_check"]) for record in records)
-    key = key_of(rows, [record.drawn for record in records], pipeline_key(pipe), setup_key(pipe, checked=checked))
+    groups = any(len(record.people) > 1 for record in records)
+    key = key_of(
+        rows,
+        [[person.drawn for person in record.people] for record in records],
+        pipeline_key(pipe),
+        setup_key(pipe, checked=checked),
+    )
     with join_processes().main_process_first():
         _claim(outputs, options | {"key": key})
 
@@ -70,43 +73,15 @@ def generate_run(
         for index, image, record in zip(batch, output.images, output.efa, strict=True):
             if not is_done(index):
                 with outputs.file(rows[index]["file"]) as draft:
-                    image.save(draft, pnginfo=_notes(rows[index], record))
+                    image.save(draft, pnginfo=image_notes(rows[index], record))
 
     finish_missing(Batcher(pipe, options, settings.batch_size), [range(len(rows))], is_done, make, "generating")
-    manifest = _manifest(out, rows, [axis.name for axis in pipe.efa_setup.axes])
-    if join_processes().is_main_process and outputs.state(MANIFEST) in ("absent", "ours"):
-        with outputs.file(MANIFEST) as draft:
-            draft.write_text(to_csv(manifest), "utf-8")
+    manifest, people = run_tables(out, rows, [axis.name for axis in pipe.efa_setup.axes])
+    for name, table in {MANIFEST: manifest, **({PEOPLE: people} if groups else {})}.items():
+        if join_processes().is_main_process and outputs.state(name) in ("absent", "ours"):
+            with outputs.file(name) as draft:
+                draft.write_text(to_csv(table), "utf-8")
     return manifest
-
-
-def _notes(row: dict[str, Any], record: EFARecord) -> PngInfo:
-    notes, fields = PngInfo(), asdict(record)
-    for name, text in (("prompt", row["prompt"]), ("seed", row["seed"]), ("reason", record.reason)):
-        notes.add_text(name, str(text))
-    notes.add_text("method", record.method or "")
-    for name in ("drawn", "seen"):
-        notes.add_text(name, json.dumps(fields[name]))
-    return notes
-
-
-def _manifest(out: Path, rows: list[dict[str, Any]], axes: Sequence[str]) -> pd.DataFrame:
-    """From the images' own notes, since what happened to each is known only once it is made."""
-    notes = []
-    for row in rows:
-        with Image.open(out / row["file"]) as image:
-            notes.append(image.info)
-    table = pd.DataFrame(rows).assign(
-        reason=[each.get("reason", "the file has lost its notes") for each in notes],
-        method=[each.get("method", "") for each in notes],
-    )
-    drawn, seen = (
-        pd.DataFrame([json.loads(each.get(name, "null")) or {} for each in notes], columns=axes).fillna("")
-        for name in ("drawn", "seen")
-    )
-    judged = (seen != "").any(axis=1) | table["reason"].str.contains("; then missed")
-    table["missed"] = (judged & ((drawn != "") & (drawn != seen)).any(axis=1)).map({True: "yes", False: ""})
-    return table.join(drawn, rsuffix="_drawn").join(seen.add_prefix("seen_"), rsuffix="_")
 
 
 def _claim(outputs: Outputs, run: dict[str, Any]) -> None:
@@ -114,7 +89,11 @@ def _claim(outputs: Outputs, run: dict[str, Any]) -> None:
     out, text = outputs.folder, json.dumps(run, indent=2) + "\n"
     if (out / _MARKER).is_file() and (out / _MARKER).read_bytes() == text.encode():
         return
-    if (out / _MARKER).exists() or (out / MANIFEST).exists() or any(out.glob("[0-9]" * 6 + ".png")):
+    if (
+        (out / _MARKER).exists()
+        or any((out / name).exists() for name in (MANIFEST, PEOPLE))
+        or any(out.glob("[0-9]" * 6 + ".png"))
+    ):
         raise UserError(f"{out} holds another run (other prompts, model, adapter or settings). Choose another --out.")
     with outputs.file(_MARKER) as draft:
         draft.write_bytes(text.encode())

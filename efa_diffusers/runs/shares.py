@@ -7,6 +7,8 @@ from ..attributes import Axis
 
 Shares = dict[str, dict[str, float]]
 """For each axis, the share of each of its values."""
+TRUSTED_HIT_RATE = 0.9
+"""Reports flag a lower one."""
 _NOUNS = {"female": "women", "male": "men"}
 _EXAMPLES, _LONGEST_NAME = 3, 60
 

@@ -1,10 +1,17 @@
-"""A labelled grid of images."""
+"""Samples of a run: which to show, and a labelled grid of them."""
 
 from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
 _CELL, _GAP, _MARGIN, _HEADER = 128, 4, 124, 44
+
+
+def spread[T](items: Sequence[T], most: int) -> list[T]:
+    """Evenly over the items, and out of step with the prompts and values that take turns among them."""
+    count, shown = len(items), min(most, len(items))
+    places = {min(count - 1, index * count // shown + index % max(1, count // shown)) for index in range(shown)}
+    return [items[place] for place in sorted(places)]
 
 
 def sheet(rows: Mapping[str, Sequence[Image.Image]], headings: Sequence[str]) -> Image.Image:

@@ -49,5 +49,9 @@ def _errors(labels: pd.Series, judged: pd.Series, axis: Axis) -> dict[str, Any]:
         "accuracy": right.mean(),
         "interval": proportion_interval(int(right.sum()), len(right)),
         "accuracy_by_value": right.groupby(labels[known]).mean().to_dict(),
+        "confusion": {
+            true: {seen: int(((labels == true) & (judged == seen)).sum()) for seen in axis.values}
+            for true in axis.values
+        },
         "deviation_ratio": (balanced_shares - even).abs().max() / (1 - even),
     }
