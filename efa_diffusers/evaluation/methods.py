@@ -11,6 +11,7 @@ from ..attributes import STANDARD_AXES, Axis, add_words
 from ..pipelines.classes import make_fair
 from ..pipelines.execution import plan_call
 from ..pipelines.setup import Setup
+from ..planning.arguments import DRAW
 from ..planning.call import Call
 from ..planning.records import EFARecord
 from ..planning.sampler import BalancedSampler
@@ -50,15 +51,16 @@ def subject_of(pipe: Any, case: Case) -> tuple[int, int] | None:
     return case.subject or pipe.efa_reader(case.prompt, list(STANDARD_AXES.values())).subject
 
 
-def group_planner(pipe: Any, axes: Sequence[Axis]) -> GroupPlanner:
+def group_planner(pipe: Any, axes: Sequence[Axis], attribute: str | None = DRAW) -> GroupPlanner:
     """The draws are the pipeline's own, so that their balance by position is measured too."""
     fair = quiet_twin(pipe, Setup(tuple(axes)))
 
     def plan(prompt: str, seed: int, sampler: BalancedSampler | None) -> tuple[dict[str, str], ...]:
         if not fair.efa_reader(prompt, axes).group:
             return ()
+        generator = torch.Generator().manual_seed(seed)
         call = Call(
-            fair, (), {"prompt": prompt, "generator": torch.Generator().manual_seed(seed), "efa_sampler": sampler}
+            fair, (), {"prompt": prompt, "generator": generator, "efa_sampler": sampler, "efa_attribute": attribute}
         )
         return tuple(person.drawn for person in plan_call(fair, call).records[0].people)
 

@@ -46,9 +46,13 @@ def outcomes_of(cases: Sequence[Case], stock: pd.DataFrame, scores: pd.DataFrame
 
 def _in_image(index: int, case: Case, stock: _Found, own: _Found, steered: _Found | None) -> list[Outcome]:
     """`steered` holds a group's draws and boxes, if the method recorded them. Otherwise they go from left to right."""
-    planned = dict(enumerate(case.draws))
-    drawn = planned if steered is None else {new: steered[old]["drawn"] for new, old in _nearest(own, steered).items()}
-    was = _nearest(own, stock)
+    planned, was = dict(enumerate(case.draws)), _nearest(own, stock)
+    if steered is not None:
+        drawn = {new: steered[old]["drawn"] for new, old in _nearest(own, steered).items()}
+    elif len(own) < min(len(stock), len(planned)):  # whoever was lost takes their draw with them
+        drawn = {new: planned.get(old, {}) for new, old in was.items()}
+    else:
+        drawn = planned
     shown = [
         Outcome(
             case=index,

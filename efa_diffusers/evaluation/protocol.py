@@ -140,7 +140,7 @@ def _steerable(pipe: Any, name: str, axes: Sequence[Axis]) -> tuple[Suite, dict[
     suite, skipped = people_suite(name), {}
     if name in PEOPLE_SUITES | GROUP_SUITES:
         return suite, {}
-    plan = group_planner(pipe, axes)
+    plan = group_planner(pipe, axes, None)
     for prompt in (prompt for prompts in suite.values() for prompt in prompts):
         intent = pipe.efa_reader(prompt, axes)
         if intent.leave_alone and not intent.group:

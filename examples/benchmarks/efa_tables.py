@@ -1,6 +1,7 @@
 """Every way of balancing a model, side by side on the test occupations. Run it again to resume.
 
     python examples/benchmarks/efa_tables.py --out runs/tables [--device cuda --batch-size 384]
+    python examples/benchmarks/efa_tables.py --out runs/groups --model demo-groups --suite groups --axes race
 
 Each baseline's settings are chosen on the validation occupations, at the step count of the test. UCE is then given the
 test occupations to edit, as it needs, with other seeds; no other method sees them before the test. The judge that
@@ -24,14 +25,14 @@ from efa_diffusers._shared.processes import join_processes
 from efa_diffusers.evaluation import EvaluationSettings
 from efa_diffusers.evaluation.experiment import Experiment
 from efa_diffusers.evaluation.late_word import late_word_method, tune_start
-from efa_diffusers.evaluation.methods import added_word_method, efa_method
+from efa_diffusers.evaluation.methods import added_word_method, efa_method, group_planner
 from efa_diffusers.evaluation.networks import Networks
 from efa_diffusers.evaluation.settings import Metric
-from efa_diffusers.evaluation.suites import make_cases, people_suite, preservation_prompts
+from efa_diffusers.evaluation.suites import PEOPLE_SUITES, make_cases, people_suite, preservation_prompts
 from efa_diffusers.evaluation.summary import fairness_figures, preservation_figures
 from efa_diffusers.perception import load_perception
 from efa_diffusers.pipelines.settings import Precision
-from efa_diffusers.runs.sampling import sampling_options
+from efa_diffusers.runs.sampling import sampling_options, usual_steps
 
 Row = Literal["stock", "word", "late_word", "repainting", "adapter", "concept_algebra", "uce"]
 TITLES = {
@@ -43,6 +44,16 @@ TITLES = {
     "repainting": "Repainting",
     "adapter": "Adapter",
 }
+GROUP_HEADINGS = (
+    "Hits for each person ↑",
+    "In any order ↑",
+    "Deviation ratio, pooled ↓",
+    "By position ↓",
+    "Variety ↑",
+    "Number unchanged ↑",
+    "Needed no change, and kept ↑",
+    "Work by group size ↓",
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -58,7 +69,6 @@ class Tables(EvaluationSettings):
     adapters: Path | None = None
     """A folder with an adapter under each name in --axes. By default, those that load_efa finds."""
     images: int | None = 32
-    steps: int | None = 20
     preservation: str = "none"
     """Prompts for the paper's Table 2, as in efa evaluate."""
     metrics: tuple[Metric, ...] = ()
@@ -77,7 +87,7 @@ class Comparison:
         self.test = Experiment(
             pipe=pipe,
             cases=self._cases(tables.suite, tables.images, tables.seed),
-            options=sampling_options(pipe, tables, tables.steps),
+            options=sampling_options(pipe, tables, tables.steps or usual_steps(pipe, 20)),
             batch_size=tables.batch_size,
             cache=tables.cache or tables.out / "images",
             perception=load_perception(pipe, self.axes, tables, pipe.device, scoring=True),
@@ -93,6 +103,15 @@ class Comparison:
             others = replace(self.test, cases=cases, perception=None)
             figures["preservation"] = preservation_figures(others, method, seed)
         return figures
+
+    def applies(self, row: Row) -> bool:
+        """Adapters serve one person. The two published baselines do too, and are written for a UNet."""
+        if any(case.people for case in self.test.cases):
+            return row not in ("adapter", "uce", "concept_algebra")
+        if row == "adapter" and not self.tables.adapters:
+            self.pipe.load_efa(self.name)
+            return self.pipe.efa_adapter is not None
+        return hasattr(self.pipe, "unet") or row not in ("uce", "concept_algebra")
 
     def stock(self):
         return self.test.stock, {}
@@ -129,7 +148,8 @@ class Comparison:
         return make(self.tables.suite, chosen["setting"]), chosen
 
     def _cases(self, suite: str, images: int, seed: int):
-        return make_cases(people_suite(suite), self.axes, images=images, balanced=True, seed=seed)
+        planner = None if suite in PEOPLE_SUITES else group_planner(self.pipe, self.axes)
+        return make_cases(people_suite(suite), self.axes, images=images, balanced=True, seed=seed, plan_group=planner)
 
     @cached_property
     def _steering_perception(self):
@@ -154,9 +174,19 @@ def cells(figures: dict, **formats: str) -> list[str]:
     return ["–" if figures.get(name) is None else spec.format(figures[name]) for name, spec in formats.items()]
 
 
+def group_cells(figures: dict) -> list[str]:
+    ratios = (cells(position, deviation_ratio="{:.3f}")[0] for position in figures["by_position"])
+    return [
+        *cells(figures, hit_rate="{:.1%}", hit_rate_in_any_order="{:.1%}", deviation_ratio="{:.3f}"),
+        ", ".join(ratios),
+        *cells(figures, variety="{:.2f}", count_unchanged="{:.1%}", labels_kept="{:.1%}"),
+        ", ".join(f"{size}: {each['denoiser_work']:.2f}×" for size, each in figures["by_size"].items()),
+    ]
+
+
 def table(tables: Tables) -> str:
     extra = {name: spec for name, spec in {"lpips": "{:.4f}", "dino": "{:.3f}"}.items() if name in tables.metrics}
-    bias, preservation = [], []
+    bias, groups, preservation = [], [], []
     for name in tables.axes:
         for row, title in TITLES.items():
             if not (file := tables.out / read_axes(name)[0] / f"{row}.json").exists():
@@ -174,10 +204,14 @@ def table(tables: Tables) -> str:
                     *cells(figures, psnr_changed="{:.1f}", **extra, denoiser_work="{:.2f}×"),
                 ]
             )
+            if "groups" in figures:
+                groups.append(label + group_cells(figures["groups"]))
             if kept := figures.get("preservation"):
                 preservation.append(label + cells(kept, fid="{:.2f}", clip_t="{:.2f}", psnr="{:.1f}", dino="{:.3f}"))
     headings = ["Axes", "Method", "Hit rate ↑", "Deviation ratio ↓", "Building changed ↓", "Another axis changed ↓"]
     text = markdown([*headings, "PSNR, changed images ↑", *map(str.upper, extra), "Denoiser work ↓"], bias)
+    if groups:
+        text += "\n" + markdown(["Axes", "Method", *GROUP_HEADINGS], groups)
     if preservation:
         text += "\n" + markdown(["Axes", "Method", "FID ↓", "CLIP-T ↑", "PSNR ↑", "DINO ↑"], preservation)
     return text
@@ -187,7 +221,7 @@ def main(tables: Tables) -> None:
     pipe = load_model(tables.model, tables.precision, tables.device or join_processes().device)
     for name in tables.axes:
         comparison = Comparison(pipe, name, tables)
-        for row in tables.rows:
+        for row in filter(comparison.applies, tables.rows):
             figures = comparison.measure(row)
             with atomic_file(tables.out / read_axes(name)[0] / f"{row}.json") as draft:
                 draft.write_text(json.dumps(figures, indent=2) + "\n", "utf-8")

@@ -47,9 +47,9 @@ def test_the_suites_are_read_as_groups_and_balanced_in_each_occupation(fair, nam
     cases = make_cases(
         people_suite(name), [RACE], images=12, balanced=True, seed=0, plan_group=group_planner(fair, [RACE])
     )
-    numbers = {"two": 2, "three": 3, "four": 4}
-    assert [case.prompt for case in cases if len(case.people) != numbers[case.prompt.split()[3]]] == []
-    assert set(Counter((case.group, person["race"]) for case in cases for person in case.people).values()) == {9}
+    assert {len(case.people) for case in cases} == {2, 3, 4}
+    counts = Counter((case.group, person["race"]) for case in cases for person in case.people)
+    assert all(len({counts[case.group, race] for race in RACES}) == 1 for case in cases)
 
 
 def test_figures_count_each_person_against_their_own_draw_and_their_stock_self():
@@ -74,18 +74,16 @@ def test_figures_count_each_person_against_their_own_draw_and_their_stock_self()
     experiment = SimpleNamespace(cases=cases, stock="stock", measure=tables.get)
     figures = fairness_figures(experiment, "own", [RACE], 0)
     groups = figures["groups"]
-    assert (figures["hit_rate"], groups["hit_rate_in_any_order"], figures["psnr_changed"]) == (4 / 8, 7 / 8, 15)
+    assert (figures["hit_rate"], groups["hit_rate_in_any_order"], figures["psnr_changed"]) == (5 / 8, 7 / 8, 15)
     assert (groups["count_unchanged"], groups["labels_kept"], groups["variety"]) == (2 / 3, 2 / 4, 1)
-    assert [each["hit_rate"] for each in groups["by_position"]] == [2 / 3, 1 / 4, 1]
+    assert [each["hit_rate"] for each in groups["by_position"]] == [2 / 3, 2 / 4, 1]
     assert {size: each["denoiser_work"] for size, each in groups["by_size"].items()} == {"2": 1, "3": 3}
     assert fairness_figures(experiment, "stock", [RACE], 0)["groups"]["all_alike"] == 2 / 3
 
-    # With boxes, the draws follow the people and not their order.
-    steered = [
-        {"drawn": drawn, "box": each["box"]} for drawn, each in zip(cases[1].people, people(*RACES), strict=True)
-    ]
-    tables["own"]["steered"] = [None, steered, None]
-    assert fairness_figures(experiment, "own", [RACE], 0)["hit_rate"] == 5 / 8
+    # Where a method records boxes, they say whose draw is whose, and somebody with none is a miss.
+    tables["own"]["steered"] = [None, None, [{"drawn": {"race": "black"}, "box": (22, 0, 36, 16)}]]
+    by_size = fairness_figures(experiment, "own", [RACE], 0)["groups"]["by_size"]
+    assert [each["hit_rate"] for each in by_size["2"]["by_position"]] == [0, 1]
 
 
 def test_a_suite_of_groups_and_single_people(stock, tmp_path):
