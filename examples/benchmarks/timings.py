@@ -25,6 +25,7 @@ import vit_headfair
 from efa_diffusers import load_demo, read_axes
 from efa_diffusers._shared import occupations, scenes
 from efa_diffusers.evaluation import EvaluationSettings, evaluate
+from efa_diffusers.runs.auditing import AuditSettings, audit
 from efa_diffusers.training import TrainingSettings, train
 
 Job = tuple[str, Callable[[], object], str | None]
@@ -79,20 +80,28 @@ def efa_train(folder: Path, scale: int) -> Job:
 
 
 def write_scenes(folder: Path, count: int) -> None:
-    """With a classifier for them in `model`."""
     rng, rows = random.Random(count), []
     for number in range(count):
         scene = scenes.sample_scene(rng, scenes.sample_person(rng, None))
         scenes.draw(scene)[0].save(folder / f"{number}.jpg")
         rows.append({"file": f"{number}.jpg", "tall": scene.tall_building, "gender": scene.person.gender})
     pd.DataFrame(rows).to_csv(folder / "labels.csv", index=False)
-    model = vit_headfair.load("vit_ti16_headfair", img_size=64)
-    model.reset_classifier(2)
-    vit_headfair.save(model, folder / "model")
+
+
+def efa_audit(folder: Path, scale: int) -> Job:
+    (folder / "images").mkdir()
+    write_scenes(folder / "images", 200 * scale)
+    call = partial(
+        audit, folder / "images", read_axes("gender-race")[1], folder / "python", AuditSettings(model="demo")
+    )
+    return f"{200 * scale:,} images", call, "images --model demo --out command"
 
 
 def headfair_job(verb: str, folder: Path, scale: int) -> Job:
     write_scenes(folder, 200 * scale)
+    model = vit_headfair.load("vit_ti16_headfair", img_size=64)
+    model.reset_classifier(2)
+    vit_headfair.save(model, folder / "model")
     model, data = vit_headfair.load(folder / "model"), "--data labels.csv --label tall --group gender --out command"
     read = partial(vit_headfair.read_data, folder / "labels.csv", label="tall", group="gender")
     call, arguments = {
@@ -104,6 +113,7 @@ def headfair_job(verb: str, folder: Path, scale: int) -> Job:
 
 
 JOBS = {"plan_efa": efa_plan, "efa generate": efa_generate, "efa evaluate": efa_evaluate, "efa train": efa_train}
+JOBS |= {"efa audit": efa_audit}
 JOBS |= {f"headfair {verb}": partial(headfair_job, verb) for verb in ("predict", "audit", "train")}
 
 
