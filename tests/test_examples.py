@@ -4,6 +4,7 @@ import json
 import re
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -21,8 +22,9 @@ from efa_diffusers import cli, load_demo
 from efa_diffusers.evaluation import EvaluationSettings
 from efa_diffusers.perception.scene_reader import SceneReader
 from efa_diffusers.pipelines.loading import DEMO_FOLDER
+from efa_diffusers.planning.carrying import record_in
 from efa_diffusers.training import TrainingSettings
-from examples import fair_classifier, lora_and_controlnet, own_axis, publish_adapters
+from examples import fair_classifier, lora_and_controlnet, own_axis, publish_adapters, serve_images
 from tests.efa.test_pretrained_helpers import on_the_hub
 from tests.headfair.world import rows, shortcut_model, write_table
 from tests.loopback_hub import loopback_hub
@@ -103,6 +105,20 @@ def test_efa_joins_a_lora_and_a_controlnet(tmp_path, capsys):
     drawn = re.findall(r'race drawn as "(\w+)"', capsys.readouterr().out)
     seen = SceneReader.load(DEMO_FOLDER / "efa/reader").judge([Image.open(tmp_path / f"{n}.png") for n in range(4)])
     assert len(set(drawn)) == 4 and seen["race"] == drawn
+
+
+def test_concurrent_requests_stay_balanced_across_a_restart(tmp_path):
+    pipe, drawn = load_demo(), []
+    pipe.load_efa("race")
+    for requests in (3, 5):
+        with serve_images.make_server(pipe, tmp_path / "sampler.json", 0, num_inference_steps=16) as server:
+            threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+            ask = partial(urlopen, f"http://127.0.0.1:{server.server_port}")
+            with ThreadPoolExecutor(requests) as pool:
+                drawn += [record_in(Image.open(png)).drawn["race"] for png in pool.map(ask, [b"a nurse"] * requests)]
+            counts = json.load(ask())
+            server.shutdown()
+    assert counts["race"] == {value: drawn.count(value) for value in drawn} and set(counts["race"].values()) == {2}
 
 
 def test_a_classifier_is_audited_fixed_exported_and_served(tmp_path, capsys):

@@ -81,10 +81,9 @@ class BalancedSampler:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the counts as JSON. It holds a hash of each prompt, and no prompt."""
-        with _COUNTING:
+        with _COUNTING, atomic_file(Path(path)) as draft:
             tallies = {shares: list((+tally.entries).items()) for shares, tally in self._tallies.items()}
             state = {"efa_sampler_format": _FORMAT, "rng": self._rng.getstate(), "tallies": tallies}
-        with atomic_file(Path(path)) as draft:
             draft.write_text(json.dumps(state), "utf-8")
 
     @classmethod
