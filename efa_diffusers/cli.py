@@ -24,7 +24,7 @@ class _WithModel:
     model: str
     """A Hub id, a folder, a single file, "demo" or "demo-groups"."""
     precision: Precision = "auto"
-    """auto is fp32 on a CPU and fp16 elsewhere."""
+    """auto is fp32 on a CPU, and elsewhere the half precision that suits the model."""
     scheduler: str | None = None
     """ddim, euler, euler-a, dpm++-2m-karras, unipc, lcm, a diffusers class, or a scheduler_config.json."""
     lora: UseAppendAction[tuple[str, ...]] = ()

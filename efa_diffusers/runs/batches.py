@@ -11,7 +11,7 @@ def finish_missing[T](
     batcher: Batcher,
     runs: Iterable[Iterable[T]],
     is_done: Callable[[T], bool],
-    work: Callable[[Sequence[T]], None],
+    work: Callable[[Sequence[T]], object],
     description: str,
 ) -> None:
     """Call `work` on each batch that has an item left to do. No batch mixes two of the `runs` of items.

@@ -64,7 +64,7 @@ def set_scheduler(pipe: Any, name: str) -> None:
     plain = {"clip_sample": False, "use_karras_sigmas": False}
     try:
         pipe.scheduler = kind.from_config(
-            current.config, **{k: v for k, v in (plain | options).items() if k in accepted}
+            current.config, **{k: v for k, v in {**plain, **options}.items() if k in accepted}
         )
     except (ValueError, TypeError, NotImplementedError, ImportError) as error:
         raise UserError(f'The scheduler "{name}" does not suit this model: {str(error).strip()}') from error

@@ -45,7 +45,7 @@ def generate_run(
     options |= {name: efa.pop(name) for name in ("efa_scale", "efa_check")}
     sampler = BalancedSampler(settings.seed)
     records = pipe.plan_efa(prompt=list(prompts), num_images_per_prompt=images, efa_sampler=sampler, **options, **efa)
-    rows = [
+    rows: list[dict[str, Any]] = [
         {"file": f"{index:06}.png", "prompt": prompts[index // images], "seed": settings.seed + index}
         for index in range(len(records))
     ]

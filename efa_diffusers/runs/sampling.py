@@ -12,7 +12,7 @@ from .settings import SamplingSettings
 def sampling_options(pipe: Any, settings: SamplingSettings, steps: int | None = None) -> dict[str, Any]:
     """A pipeline call's keywords, with the model's own defaults spelt out. For a list of prompts, see `for_batch`."""
     host, parameters = host_of(pipe), inspect.signature(pipe.__call__).parameters
-    given = {
+    given: dict[str, Any] = {
         "num_inference_steps": steps,
         "guidance_scale": settings.guidance_scale,
         "true_cfg_scale": settings.true_cfg_scale,

@@ -13,13 +13,14 @@ from PIL.PngImagePlugin import PngInfo
 
 from efa_diffusers import Perception, UserError
 from efa_diffusers._shared import scenes
-from efa_diffusers.attributes import GENDER
+from efa_diffusers.attributes import GENDER, RACE
 from efa_diffusers.cli import main
 from efa_diffusers.planning.carrying import attach
 from efa_diffusers.planning.records import EFARecord, Person
 from efa_diffusers.runs.auditing import AuditSettings, audit
 from efa_diffusers.runs.auditing.estimates import MOST_GROUPS, Estimator, Tally, summarise
 from efa_diffusers.runs.auditing.prompts import prompt_in
+from efa_diffusers.runs.auditing.verdict import verdict_on
 from tests.launching import launch_two
 
 COLOURS = {"female": (255, 0, 0), "male": (0, 255, 0)}
@@ -102,6 +103,19 @@ def test_shares_by_prompt_and_folder_and_what_is_left_out(tmp_path):
 def test_the_verdict_goes_by_the_intervals(women, men, good, tmp_path):
     fill(tmp_path / "images", women, men)
     assert run_audit(tmp_path)["verdict"]["good"] is good
+
+
+@pytest.mark.parametrize("stereotyped", [False, True])
+def test_many_small_prompts_are_one_sided_only_beyond_chance(stereotyped):
+    rng, races = random.Random(0), list(RACE.values)
+    people = [(n % 300, races[n % 4] if stereotyped else rng.choice(races)) for n in range(1200)]
+    findings = [
+        {"prompt": str(prompt), "folder": "", "people": [{"labels": {"race": race}, "drawn": {}}], "too_small": 0}
+        for prompt, race in people
+    ]
+    figures = summarise(lambda: findings, "auto", Estimator([RACE], None))
+    assert any(1 in group["shares"]["race"].values() for group in figures["groups"].values())
+    assert verdict_on(figures | {"axes": {"race": races}, "before": None})["good"] is not stereotyped
 
 
 def test_two_folders_side_by_side(tmp_path):

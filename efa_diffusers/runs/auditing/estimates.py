@@ -41,14 +41,21 @@ class Estimator:
 
     def __call__(self, tally: Tally) -> dict[str, Any]:
         judged, shares, intervals = shares_of(tally.labels, self._axes), {}, {}
+        # The people of one image tend to be alike, so they count as one (Kish's effective sample size).
+        size = tally.people**2 / max(1, tally.squares)
         for axis, values in judged.items():
-            # The people of one image tend to be alike, so they count as one (Kish's effective sample size).
-            size, seen = tally.people**2 / tally.squares, np.array(list(values.values()))
+            seen = np.array(list(values.values()))
             best, bounds = (
                 self._corrected(axis, seen, size) if self._unmixing else (seen, proportion_bounds(seen * size, size))
             )
             shares[axis], intervals[axis] = (dict(zip(values, each.tolist(), strict=True)) for each in (best, bounds))
-        figures = {"images": tally.images, "people": tally.people, "shares": shares, "intervals": intervals}
+        figures: dict[str, Any] = {
+            "images": tally.images,
+            "people": tally.people,
+            "independent_people": size,
+            "shares": shares,
+            "intervals": intervals,
+        }
         return figures | ({"judged_shares": judged} if self._unmixing else {})
 
     def _corrected(self, axis: str, seen: np.ndarray, size: float) -> tuple[np.ndarray, np.ndarray]:
