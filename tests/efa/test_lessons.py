@@ -4,13 +4,16 @@ import diffusers
 import pytest
 import torch
 
+from efa_diffusers.hosts.base import DEFAULTS_KEY
+from efa_diffusers.steering.processor import install
 from efa_diffusers.training import lessons
+from efa_diffusers.training.distill import Distillation
 from efa_diffusers.training.samplers import sampling, training_samplings, validation_samplings
 from efa_diffusers.training.settings import TrainingSettings
 from efa_diffusers.training.subjects import Subject
-from tests.efa import tiny
+from tests.efa import tiny, tiny_transformers
 from tests.efa.tiny import DOCTOR
-from tests.efa.training_job import suggestible, training_job
+from tests.efa.training_job import backward, gradients, suggestible, training_job
 
 SD = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
 KEPT, CHANGED = (Subject(DOCTOR, {"race": race}, True, seed) for seed, race in enumerate(["white", "black"]))
@@ -99,3 +102,36 @@ def test_the_mix_holds_the_users_sampler_and_only_those_that_suit_it(stock):
     assert mix(training_samplings, mix_samplers=False, sampling_steps=4) == [("HeunDiscrete", 4)]
     for stock.scheduler in (diffusers.LCMScheduler(), diffusers.EDMEulerScheduler()):
         assert len({name for name, _ in mix(training_samplings)}) == 1
+
+
+def transformer_pipeline(family, guided):
+    pipe = tiny_transformers.stock_pipeline(family)
+    options = tiny_transformers.options(family, guided)
+    flags = {name: options.pop(name) for name in list(options) if hasattr(TrainingSettings, name)}
+    pipe.register_to_config(**{DEFAULTS_KEY: options})
+    return pipe, flags
+
+
+TRANSFORMERS = [("flux", False), ("flux", True), ("sd3", True), ("pixart", True), ("sana", True)]
+
+
+@pytest.mark.parametrize(("family", "guided"), TRANSFORMERS)
+def test_a_transformers_lesson_is_too(family, guided, tmp_path):
+    pipe, flags = transformer_pipeline(family, guided)
+    check_the_teacher(pipe, tmp_path, **flags)
+
+
+@pytest.mark.parametrize(("family", "guided"), TRANSFORMERS)
+def test_every_weight_of_a_transformers_adapter_gets_a_gradient(family, guided, tmp_path):
+    pipe, flags = transformer_pipeline(family, guided)
+    adapter, results = tiny.live_adapter(pipe).requires_grad_(True), []
+    recipe = Distillation(training_job(pipe, adapter, tmp_path, **flags))
+    recipe.gather(0)
+    recipe.gather(1)
+    with install(pipe, adapter.train()) as switch:
+        for _ in range(2):
+            torch.manual_seed(0)
+            backward(recipe.losses(switch, 1.0))
+            results.append(gradients(adapter))
+            pipe.transformer.enable_gradient_checkpointing()
+    torch.testing.assert_close(*results, rtol=1e-3, atol=1e-5)
