@@ -81,24 +81,24 @@ def test_the_papers_sizes_and_wording(stock, tmp_path):
 
 @pytest.mark.parametrize("recipe", ["distill", "paper"])
 def test_an_interrupted_run_resumes_to_the_same_adapter(demo, recipe, tmp_path):
-    settings = replace(BRIEF, recipe=recipe, save_failed=True)
-    whole = train(demo, [RACE], settings, out=tmp_path / "whole")
-    calls = 0
+    sizes = {"images": 4, "batch_size": 2, "examples_per_step": 2, "validation_images": 2, "sampling_steps": 4}
+    settings, calls = replace(BRIEF, recipe=recipe, save_failed=True, **sizes), []
+    with host_of(demo).counting(calls.append):
+        whole = train(demo, [RACE], settings, out=tmp_path / "whole")
 
-    def interrupt_now_and_then(*_):
-        nonlocal calls
-        calls += 1
-        if calls % 19 == 0:
-            raise KeyboardInterrupt
+    def interrupt_after(calls_left):
+        def count(_rows):
+            if not next(calls_left, None):
+                raise KeyboardInterrupt
 
-    with demo.unet.register_forward_pre_hook(interrupt_now_and_then):
-        for _ in range(20):
-            try:
-                train(demo, [RACE], settings, out=tmp_path / "resumed")
-                break
-            except KeyboardInterrupt:
-                assert not (tmp_path / "resumed").exists()
-    assert calls > 19
+        return host_of(demo).counting(count)
+
+    for _ in range(3):
+        with interrupt_after(iter(calls[: len(calls) // 4])), pytest.raises(KeyboardInterrupt):
+            train(demo, [RACE], settings, out=tmp_path / "resumed")
+        assert not (tmp_path / "resumed").exists()
+    with interrupt_after(iter(calls[: -len(calls) // 4])):  # it must not need to start again
+        train(demo, [RACE], settings, out=tmp_path / "resumed")
     torch.testing.assert_close(load_file(tmp_path / "resumed" / WEIGHTS_FILE), whole.state_dict(), rtol=0, atol=0)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["resumed", "whole"]
     assert all(parameter.requires_grad for parameter in demo.unet.parameters())
