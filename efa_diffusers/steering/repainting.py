@@ -68,7 +68,7 @@ class Repainter:
         self._encode = functools.cache(functools.partial(host.encode, **host.encoding_options(call)))
         self.passes = Passes(host, call)
         self.width = 1
-        """Of the images, in pixels, once one has been judged."""
+        """Of the call's images, in pixels, once one has been judged."""
 
     def finish(self, *, trust_adapter: bool = False) -> list[EFARecord]:
         """Check the first pass, repaint its misses, and return what happened. The images are in `passes.output`."""
@@ -116,9 +116,11 @@ class Repainter:
         if not judged:
             self._records[image] = replace(_TOO_SMALL, too_small=len(sightings)) if sightings else _NOBODY
             return
-        self.width, values = sightings[0].mask.shape[1], [self._records[image].drawn]
+        (height, width), values = sightings[0].mask.shape, [self._records[image].drawn]
+        self._in_output = functools.partial(self._host.output_box, self._call, size=(width, height))
+        self.width = self._in_output((0, 0, width, height))[2]
         if self._plan.is_group(image):
-            values = self._plan.cast(image, [sum(sightings[place].box[::2]) / 2 / self.width for place in judged])
+            values = self._plan.cast(image, [sum(sightings[place].box[::2]) / 2 / width for place in judged])
         if not any(values):
             self._records[image] = _STRANGERS
             return
@@ -173,7 +175,9 @@ class Repainter:
             what += f"; {record.too_small} too small to judge"
         if any(subject.tries for subject in subjects):
             record = replace(record, method="repaint")
-        self._records[image] = record.checked([subject.person(self._axes) for subject in subjects], what)
+        people = [subject.person(self._axes) for subject in subjects]
+        people = [replace(person, box=self._in_output(person.box)) if person.box else person for person in people]
+        self._records[image] = record.checked(people, what)
 
     def _prompts(self, image: int, subject: Subject) -> tuple[str | None, ...]:
         planned, held = self._plan.images[image], held_still(subject.first.labels, self._axes)
