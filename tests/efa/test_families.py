@@ -173,3 +173,11 @@ def test_what_cannot_be_repeated_is_refused():
         latents_of(repainting(stock_pipeline("flux2"))[0], caption_upsample_temperature=0.2)
     with pytest.raises(UserError, match="a modular pipeline"):
         make_fair(diffusers.FluxModularPipeline.__new__(diffusers.FluxModularPipeline))
+
+
+def test_boxes_are_in_the_returned_image_when_it_was_drawn_at_a_binned_size():
+    fair = repainting(stock_pipeline("pixart"), ["black"])[0]
+    keywords = options("pixart") | {"use_resolution_binning": True, "num_inference_steps": 1}
+    output = fair(prompt=DOCTOR, efa_attribute="black", **keywords)
+    width, height = output.images[0].size
+    assert output.efa[0].people[0].box == (0, 0, width // 2, height)
