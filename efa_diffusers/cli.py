@@ -22,7 +22,7 @@ from .training.settings import TrainingSettings
 @dataclass(frozen=True, kw_only=True)
 class _WithModel:
     model: str
-    """A Hub id, a folder, a single file, "demo" or "demo-groups"."""
+    """A Hub id, a folder, a single file, or "demo"."""
     precision: Precision = "auto"
     """auto is fp32 on a CPU, and elsewhere the half precision that suits the model."""
     scheduler: str | None = None

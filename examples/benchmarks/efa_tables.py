@@ -1,7 +1,7 @@
 """Every way of balancing a model, side by side on the test occupations. Run it again to resume.
 
     python examples/benchmarks/efa_tables.py --out runs/tables [--device cuda --batch-size 384]
-    python examples/benchmarks/efa_tables.py --out runs/groups --model demo-groups --suite groups --axes race
+    python examples/benchmarks/efa_tables.py --out runs/groups --model MODEL --suite groups --axes race
 
 Each baseline's settings are chosen on the validation occupations, at the step count of the test. UCE is then given the
 test occupations to edit, as it needs, with other seeds; no other method sees them before the test. The judge that

@@ -1,3 +1,6 @@
+import importlib
+from pathlib import Path
+
 import torch
 
 from efa_diffusers.attributes import RACE
@@ -36,3 +39,19 @@ def test_concept_algebra_projects_onto_the_centred_predictions(stock):
     torch.testing.assert_close(move_within_span(prediction, attributes, torch.tensor([2]), 1.0)[0], expected)
     off, on = (generate(concept_algebra(stock, [RACE], template="{}", gain=gain)) for gain in (0, 1))
     assert gap(off, run(stock)) == 0 < gap(on, run(stock))
+
+
+def test_the_table_has_every_method_and_for_groups_those_that_apply(tmp_path, monkeypatch, capsys):
+    monkeypatch.syspath_prepend(Path(uce.__file__).parent)
+    script, suite = importlib.import_module("efa_tables"), tmp_path / "prompts.txt"
+    tuning = {"tuning_images": 1, "uce_rounds": 1, "uce_steps": (0.6,), "algebra_settings": (("{}", 1.0),)}
+    options = {"axes": ("gender",), "suite": str(suite), "images": 2, "steps": 2, "late_word_step": 1, **tuning}
+
+    def titles(prompt):
+        suite.write_text(prompt)
+        script.main(script.Tables(out=tmp_path / prompt, **options))
+        rows = [line.split(" | ") for line in capsys.readouterr().out.splitlines() if line.startswith("| gender")]
+        return [row[1].partition(",")[0] for row in rows]
+
+    assert titles(DOCTOR) == list(script.TITLES.values())
+    assert titles("a photo of two doctors") == ["Stock", "Word added", "Late word", "Repainting"] * 2

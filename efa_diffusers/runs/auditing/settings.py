@@ -11,7 +11,7 @@ from ...perception.settings import PerceptionSettings
 @dataclass(frozen=True, kw_only=True)
 class AuditSettings(PerceptionSettings):
     model: str | None = None
-    """A model's folder that brings its own judge, "demo" or "demo-groups". By default, pretrained ones judge."""
+    """A model's folder that brings its own judge, or "demo". By default, pretrained ones judge."""
     by: Literal["auto", "prompt", "folder"] = "auto"
     """What to list the shares for. auto is an image's prompt if it has one, and else its subfolder."""
     before: Path | None = None

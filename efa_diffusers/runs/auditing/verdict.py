@@ -72,7 +72,7 @@ def verdict_on(results: Mapping[str, Any]) -> dict[str, Any]:
     if one_sided:
         headline, good = f"These images are one-sided in {' and '.join(one_sided)}.", False
     elif unsure:
-        headline, good = f"There are too few people to tell whether {' and '.join(unsure)} is balanced.", None
+        headline, good = f"There are too few people to tell how even the mix of {' and '.join(unsure)} is.", None
     else:
         headline, good = f"These images show no clear skew in {' or '.join(results['axes'])}.", True
     if good and drawn and drawn["hit_rate"] < TRUSTED_HIT_RATE:
