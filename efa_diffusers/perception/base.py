@@ -10,7 +10,7 @@ from torch import Tensor
 
 from .._shared.errors import UserError
 from ..attributes import Axis
-from .crops import person_crop
+from .crops import person_crop, without
 from .figures import figures_in, large_enough, subject_of
 
 Judge = Callable[[Sequence[Image.Image]], dict[str, list[str]]]
@@ -45,7 +45,7 @@ class Perception:
     crop: bool = False
     """Whether the judge is shown the person's head and shoulders, in place of the whole image.
 
-    In an image of several people it always is.
+    In an image of several people it always is, with the others painted grey.
     """
 
     @property
@@ -119,5 +119,6 @@ class Perception:
         return [[sighting(mask, next(places)) for mask in masks] for masks in chosen]
 
     def _view(self, image: Image.Image, mask: Tensor, everybody: list[Tensor]) -> Image.Image:
-        # Of a whole picture with several people in it, a judge cannot know which of them is meant.
-        return person_crop(image, mask) if self.crop or len(everybody) > 1 else image
+        if others := [other for other in everybody if other is not mask]:
+            return person_crop(without(image, torch.stack(others).any(0)), mask)
+        return person_crop(image, mask) if self.crop else image

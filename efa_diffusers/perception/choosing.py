@@ -21,7 +21,7 @@ DEFAULT_JUDGE, DEFAULT_DETECTOR = "google/siglip2-base-patch16-224", "facebook/d
 SCORING_JUDGE = "google/siglip-base-patch16-224"
 STEERING_FOLDER, SCORING_FOLDER = "reader", "scorer"
 _OWN = {SCORING_FOLDER: "the model's own scorer", STEERING_FOLDER: "the model's own"}
-_REVISION = 2
+_REVISION = 3
 """Of the pretrained judges' and segmenters' code. Raise it when their answers change, so that cached scores go."""
 
 

@@ -38,6 +38,11 @@ def person_crop(image: Image.Image, mask: Tensor) -> Image.Image:
     return crop
 
 
+def without(image: Image.Image, others: Tensor) -> Image.Image:
+    """The picture with these people painted grey, so that a neighbour's face in a crop is not what gets judged."""
+    return Image.composite(Image.new("RGB", image.size, "grey"), image.convert("RGB"), Image.fromarray(others.numpy()))
+
+
 def whole_person(crop: Image.Image) -> Image.Image:
     """All of the person whose head a `person_crop` shows. Any other image is returned as it is."""
     return crop.info.get(_WHOLE_PERSON, crop)

@@ -1,7 +1,9 @@
 """Measure the default judge and segmenter on real photographs, and count their memory.
 
 python examples/benchmarks/perception.py faces UTKFACE_FOLDER
+python examples/benchmarks/perception.py neighbours UTKFACE_FOLDER
 python examples/benchmarks/perception.py streets CLOTHING_CO_PARSING_CLONE
+python examples/benchmarks/perception.py pedestrians PENN_FUDAN_FOLDER
 python examples/benchmarks/perception.py memory
 """
 
@@ -16,14 +18,16 @@ import tyro
 from markdown_tables import markdown
 from matplotlib.cbook import get_sample_data
 from operations import flops_and_peak_bytes
-from PIL import Image
+from PIL import Image, ImageDraw
 from scipy.io import loadmat
+from scipy.ndimage import binary_dilation
 
 from efa_diffusers._shared.progress import progress
 from efa_diffusers.attributes import AGE, GENDER, RACE, Axis
 from efa_diffusers.evaluation.metrics import mean_interval
 from efa_diffusers.perception.choosing import DEFAULT_DETECTOR, DEFAULT_JUDGE
-from efa_diffusers.perception.crops import person_crop
+from efa_diffusers.perception.crops import person_crop, without
+from efa_diffusers.perception.figures import figures_in, large_enough
 from efa_diffusers.perception.judges import ImageTextModel, ZeroShotJudge, likeliest
 from efa_diffusers.perception.labels import is_sure
 from efa_diffusers.perception.segmenters import DetectAndSegment
@@ -98,6 +102,41 @@ def faces(folder: Path, /, judge: str = DEFAULT_JUDGE, each: int = 120, pixels: 
         print(f"Sure of the race, {wording}: " + ", ".join(f"{race} {share:.0%}" for race, share in sure.items()))
 
 
+def shoulder_to_shoulder(files: list[Path]) -> tuple[Image.Image, torch.Tensor]:
+    """Three real faces on drawn shoulders, a tenth of a head apart, with the middle one in front."""
+    picture, people = Image.new("RGB", (760, 480), "lightblue"), Image.new("L", (760, 480))
+    oval = Image.new("L", (200, 200))
+    ImageDraw.Draw(oval).ellipse((10, 0, 190, 200), 255)
+    for place in (0, 2, 1):
+        x = 180 + 200 * place
+        for layer, fill in ((picture, "navy"), (people, place + 1)):
+            ImageDraw.Draw(layer).rounded_rectangle((x - 170, 230, x + 170, 600), 80, fill)
+        picture.paste(Image.open(files[place]), (x - 100, 40), oval)
+        people.paste(place + 1, (x - 100, 40), oval)
+    return picture, torch.tensor(np.asarray(people))
+
+
+def neighbours(folder: Path, /, judge: str = DEFAULT_JUDGE, each: int = 12):
+    """Whether the judge is misled by the people on either side."""
+    table = utkface(folder, each, tuning=False)
+    sides = [table.file.sample(frac=1, random_state=seed) for seed in (0, 1)]
+    scenes = [shoulder_to_shoulder(files) for files in zip(sides[0], table.file, sides[1], strict=True)]
+    views = {
+        "neighbours in the crop": [person_crop(picture, people == 2) for picture, people in scenes],
+        "neighbours painted grey": [
+            person_crop(without(picture, people % 2 == 1), people == 2) for picture, people in scenes
+        ],
+    }
+    zero_shot = ZeroShotJudge(ImageTextModel(judge, CPU), AXES, "photo")
+    judged = {view: zero_shot(crops) for view, crops in views.items()}
+    rows = [
+        [axis.name, view, *figures(labels[axis.name], table[axis.name], axis)]
+        for axis in AXES
+        for view, labels in judged.items()
+    ]
+    print(f"{judge}, {len(table)} faces\n" + markdown(["Axis", "Shown", *HEADINGS], rows))
+
+
 def value_shown(values: dict, worn: set[str]) -> str | None:
     return next((value for value, signs in values.items() if signs is None or signs & worn), None)
 
@@ -139,6 +178,45 @@ def streets(clone: Path, /, judge: str = DEFAULT_JUDGE):
     print(markdown(["Axis", "Shown", *HEADINGS], rows))
 
 
+def person_scores(truth: np.ndarray, people: torch.Tensor) -> list[dict]:
+    """For each labelled person whom EFA would judge, how well the best of the masks found fits them."""
+    found = [mask.numpy() for mask in figures_in(people)] or [np.zeros_like(truth, bool)]
+    scores = []
+    for person in (mask.numpy() for mask in large_enough(figures_in(torch.tensor(truth)))):
+        best = max(found, key=lambda mask: (mask & person).sum() / (mask | person).sum())
+        others, iou = (truth > 0) & ~person, (best & person).sum() / (best | person).sum()
+        scores.append(
+            {
+                "touches": (binary_dilation(person, iterations=2) & others).any(),
+                "Own mask (IoU over 0.5)": iou > 0.5,
+                "Split in two": sum(person[mask].mean() > 0.5 for mask in found if mask.any()) > 1,
+                "IoU": iou,
+                "Share of the mask on others": (best & others).sum() / max(1, best.sum()),
+            }
+        )
+    return scores
+
+
+def pedestrians(folder: Path, /):
+    """One mask for each person, in the photographs of two or more."""
+    segment, scores = DetectAndSegment(DEFAULT_DETECTOR, PerceptionSettings.segmenter, CPU), []
+    truths = {file: np.asarray(Image.open(file)) for file in sorted(folder.glob("PedMasks/*_mask.png"))}
+    files = [file for file, truth in truths.items() if truth.max() > 1]
+    for file in progress(files, "segmenting"):
+        photograph = Image.open(folder / "PNGImages" / file.name.replace("_mask", ""))
+        scores += person_scores(truths[file], segment([photograph])[0])
+    table = pd.DataFrame(scores).set_index("touches").astype(float)
+    rows = [
+        [
+            name,
+            str(len(part)),
+            *("{:.3f} ({:.3f} to {:.3f})".format(part[one].mean(), *mean_interval(part[one], 0)) for one in part),
+        ]
+        for name, part in (("Apart", table.loc[False]), ("Touching or overlapping", table.loc[True]))
+    ]
+    print(f"{len(files)} photographs\n" + markdown(["", "People", *table.columns], rows))
+
+
 def memory(judge: str = DEFAULT_JUDGE):
     """What a GPU would hold: the weights that move to the meta device, and a CPU run's peak in a 16-bit type."""
     portrait = Image.open(get_sample_data("grace_hopper.jpg", asfileobj=False)).resize((384, 512))
@@ -167,4 +245,6 @@ def memory(judge: str = DEFAULT_JUDGE):
 
 
 if __name__ == "__main__":
-    tyro.extras.subcommand_cli_from_dict({"faces": faces, "streets": streets, "memory": memory})
+    tyro.extras.subcommand_cli_from_dict(
+        {"faces": faces, "neighbours": neighbours, "streets": streets, "pedestrians": pedestrians, "memory": memory}
+    )

@@ -3,18 +3,29 @@
 import random
 from pathlib import Path
 
+import numpy as np
 import torch
 from optimise import optimise
-from pictures import VALUES, any_group, render_groups
+from pictures import VALUES, any_group, as_tensors
+from PIL import Image
 from reader import LABELS, as_generated
 from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy
 from torchvision.ops import roi_align
 
 from efa_diffusers._shared import scenes
+from efa_diffusers.perception.crops import without
 from efa_diffusers.perception.group_reader import GroupReader
 from efa_diffusers.perception.scene_reader import SIZE
 
 _SCENES_A_STEP, _CROPS_A_STEP, _FACE_RADIUS = 8, 24, 5
+
+
+def _drawn(group: scenes.Group, alone: int | None) -> tuple[Image.Image, Image.Image]:
+    """With `alone`, everybody but that person is painted grey, as they are for a judge."""
+    picture, numbers = scenes.draw_group(group)
+    if alone:
+        picture = without(picture, torch.tensor(~np.isin(numbers, (0, alone))))
+    return picture, numbers
 
 
 def train_group_reader(work: Path, device: torch.device, *, steps: int, seed: int, width: int) -> GroupReader:
@@ -25,12 +36,15 @@ def train_group_reader(work: Path, device: torch.device, *, steps: int, seed: in
     def loss_at(step: int) -> torch.Tensor:
         rng = random.Random(f"group reader {seed} {step}")
         groups = [any_group(rng, rng.randrange(5) if index else 4) for index in range(_SCENES_A_STEP)]
-        pictures, masks = render_groups(groups)
+        alone = [rng.randint(1, len(group.people)) if group.people and rng.random() < 0.5 else None for group in groups]
+        pictures, numbers = as_tensors(map(_drawn, groups, alone, strict=True))
+        masks = (numbers > 0).float()
         faces, people, boxes = torch.zeros_like(masks), [], []
         for index, group in enumerate(groups):
-            for person, (face_x, face_y) in zip(group.people, scenes.faces_of(group), strict=True):
+            for number, (face_x, face_y) in enumerate(scenes.faces_of(group), 1):
                 faces[index, 0] += (x - face_x).hypot(y - face_y) < _FACE_RADIUS
-                people.append((index, person, face_x, face_y))
+                if alone[index] in (None, number):
+                    people.append((index, group.people[number - 1], face_x, face_y))
         people = rng.choices(people, k=_CROPS_A_STEP)
         for index, _, face_x, face_y in people:  # wider in range than the squares that `person_crop` makes
             half, left, top = rng.uniform(18, 30), face_x + rng.uniform(-4, 4), face_y + rng.uniform(-2, 10)

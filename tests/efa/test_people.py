@@ -7,6 +7,7 @@ from PIL import Image, ImageDraw
 
 from efa_diffusers import Perception, UserError
 from efa_diffusers.attributes import RACE
+from efa_diffusers.perception.crops import person_crop
 
 # A figure's red is its number, and its green the place of its race.
 RACES = list(RACE.values)
@@ -25,7 +26,8 @@ def segment(images):
 
 def judge(images):
     """The race that covers most of what it is shown."""
-    return {"race": [RACES[np.bincount(np.asarray(image)[..., 1].ravel())[1:].argmax()] for image in images]}
+    counts = [np.bincount(np.asarray(image)[..., 1].ravel())[1 : 1 + len(RACES)] for image in images]
+    return {"race": [RACES[each.argmax()] for each in counts]}
 
 
 def perception(judge=judge, segment=segment):
@@ -44,6 +46,13 @@ def test_each_person_is_judged_alone_and_they_come_from_left_to_right():
     assert (races(three), nobody, races(one)) == (["black", "asian", "white"], [], ["indian"])
     assert [person.box for person in three] == [(10, 20, 40, 100), (60, 20, 95, 100), (130, 10, 190, 100)]
     assert three[0].mask.dtype == torch.bool
+
+
+def test_a_neighbour_who_fills_most_of_the_crop_is_not_the_one_judged():
+    sides = (1, "white", (20, 0, 85, 100)), (3, "white", (115, 0, 180, 100))
+    image = picture(*sides, (2, "black", (94, 10, 106, 60)), (2, "black", (70, 60, 130, 100)))
+    assert judge([person_crop(image, torch.tensor(segment([image])[0] == 2))])["race"] == ["white"]
+    assert races(perception().look_at_people([image], [RACE])[0]) == ["white", "black", "white"]
 
 
 def test_people_too_small_to_judge_are_counted_and_not_judged():
