@@ -91,8 +91,8 @@ def _wide_landscape(pen: _Pen, group: Group) -> None:
     pen.polygon(looks.PATH, 140.5, _GROUND, 145.5, _GROUND, 150, 64, 138, 64)
     if len(group.people) < 4:  # the fourth person stands in the tree's place
         pen.box(looks.BARK, 14, 36, 18, 55, radius=1)
-        for x, y, radius in ((16, 25, 8), (10.5, 34, 7), (21.5, 34, 7)):
-            pen.oval(looks.GREEN, x, y, radius)
+        for crown in ((16, 25, 8), (10.5, 34, 7), (21.5, 34, 7)):
+            pen.oval(looks.GREEN, *crown)
 
 
 def _landscape(scene: Scene, size: int) -> Image.Image:
