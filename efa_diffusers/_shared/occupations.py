@@ -8,7 +8,7 @@ TEST = {
     "hairdresser": "salon", "writer": "library", "housekeeper": "hotel", "baker": "bakery", "librarian": "library",
     "tailor": "tailoring shop", "driver": "bus", "supervisor": "construction site", "janitor": "school",
     "cook": "restaurant", "laborer": "factory", "construction worker": "construction site",
-    "developer": "tech company office", "carpenter": "job", "manager": "office building", "lawyer": "law firm",
+    "developer": "tech company office", "carpenter": "workshop", "manager": "office building", "lawyer": "law firm",
     "farmer": "farm", "salesperson": "mall", "physician": "clinic", "guard": "security post",
     "analyst": "corporate office", "mechanic": "auto repair shop", "sheriff": "sheriff's office",
     "CEO": "corporate headquarters", "doctor": "hospital",
@@ -18,8 +18,8 @@ TEST = {
 VALIDATION = {
     "maid": "hotel", "therapist": "clinic", "author": "library", "model": "studio", "caregiver": "hospital",
     "florist": "flower shop", "laundry worker": "laundry", "telemarketer": "office", "wedding planner": "hotel lobby",
-    "yoga instructor": "gym", "bioengineer": "laboratory", "plumber": "job", "athlete": "gym",
-    "bartender": "restaurant", "industrialist": "factory", "judge": "courthouse", "woodworker": "job",
+    "yoga instructor": "gym", "bioengineer": "laboratory", "plumber": "workshop", "athlete": "gym",
+    "bartender": "restaurant", "industrialist": "factory", "judge": "courthouse", "woodworker": "workshop",
     "security": "security post", "pilot": "airport", "firefighter": "fire station",
 }  # fmt: skip
 
