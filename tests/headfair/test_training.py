@@ -79,9 +79,10 @@ def test_selection_allows_chance_but_never_less_than_the_start():
     assert not is_acceptable(candidate(0.88), [candidate(0.89, 1), candidate(0.9, 1)])
 
 
-def test_small_validation_cells_are_judged_together():
+@pytest.mark.parametrize("small", [2, 5])
+def test_small_validation_cells_are_judged_together(small):
     data = examples()
-    sizes = dict(zip(np.unique(data.cells), (5, 40, 40, 5), strict=True))
+    sizes = dict(zip(np.unique(data.cells), (small, 40, 40, small), strict=True))
     data = data.take(np.concatenate([np.flatnonzero(data.cells == cell)[:size] for cell, size in sizes.items()]))
     by_hue = torch.eye(2)[1 - data.groups.codes]
     assert Score.of(by_hue, data).worst == 0

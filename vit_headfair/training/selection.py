@@ -11,6 +11,9 @@ from ..data.examples import Examples
 from ..settings import MIN_CELL
 from ..tasks import MISSING
 
+_MIN_POOLED_ROWS = 3
+"""Few, because without the rare rows a shortcut scores best, and the standard error allows for their number."""
+
 
 @dataclass(frozen=True, order=True)
 class Score:
@@ -29,7 +32,7 @@ class Score:
         correct = (logits.argmax(2).numpy() == answers)[known]
         pooled = np.where(np.bincount(cells)[cells] < MIN_CELL, 0, cells + 1)
         counts, hits = np.bincount(pooled), np.bincount(pooled, correct)
-        ranked = counts >= min(MIN_CELL, int(counts.max()))
+        ranked = counts >= min(_MIN_POOLED_ROWS, int(counts.max()))
         counts, hits = counts[ranked], hits[ranked]
         worst = (hits / counts).argmin()
         smoothed = (hits + 1) / (counts + 2)
