@@ -7,6 +7,8 @@ from .data.examples import Examples
 from .data.images import open_image
 from .data.sources import from_dataset, read_data
 from .exporting import export
+from .fitting.groups.few_labels import rows_to_label
+from .fitting.groups.words import label_groups
 from .model.checkpoint import push, save
 from .model.loading import load
 from .model.pruning import mask_heads, prune_heads
@@ -27,6 +29,7 @@ __all__ = [
     "audit_predictions",
     "export",
     "from_dataset",
+    "label_groups",
     "load",
     "mask_heads",
     "open_image",
@@ -34,6 +37,7 @@ __all__ = [
     "prune_heads",
     "push",
     "read_data",
+    "rows_to_label",
     "save",
     "train",
     "transform_for",

@@ -10,7 +10,7 @@ from tyro.conf import OmitArgPrefixes, Positional
 
 from efa_diffusers._shared.launcher import PushArguments, launch
 
-from .settings import MIN_CELL, Bounds, Form, Rows, TrainSettings
+from .settings import IMAGE_TEXT_MODEL, MIN_CELL, Bounds, Form, Rows, TrainSettings
 
 
 def _commands() -> ModuleType:
@@ -30,21 +30,31 @@ class ModelArguments:
 
 
 @dataclass(frozen=True, kw_only=True)
-class DataArguments(ModelArguments):
+class ColumnArguments(ModelArguments):
     label: tuple[str, ...]
     """The column to predict, or a yes-or-no column for each class of a multi-label task."""
-    group: tuple[str, ...]
-    """The group column, or several for their intersections. age:30,50 cuts numbers into bands."""
-    out: Path
-    """The folder to write."""
+    group: tuple[str, ...] = ()
+    """The group column, or several for their intersections. age:30,50 cuts numbers into bands. A few rows will do."""
     person: str | None = None
     """The column that says whose image it is, or none. Default: one named for a patient, person or subject."""
+    skip_bad_rows: bool = False
+    """List unreadable images and unlabelled rows, and go on without them."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataArguments(ColumnArguments):
+    out: Path
+    """The folder to write."""
+    group_words: tuple[str, ...] = ()
+    """A phrase for each group, in place of a column. With neither, the rows that the model fails on are sought."""
+    group_model: str = IMAGE_TEXT_MODEL
+    """The zero-shot image-text model that matches those phrases with the images."""
+    save_groups: bool = False
+    """Write model-labelled groups beside the files' names in scores.csv."""
     classes: tuple[str, ...] = ()
     """The data's name for each of the model's outputs, in order or as pairs such as 3=cat."""
     positive: str | None = None
     """Which of two classes is the positive one, where their names do not say."""
-    skip_bad_rows: bool = False
-    """List unreadable images and unlabelled rows, and go on without them."""
     show_images: bool = False
     """Put a few of the photographs in the report, with where a ViT's heads look."""
     overwrite: bool = False
@@ -97,6 +107,22 @@ class Audit(DataArguments):
 
     def run(self) -> None:
         _commands().run_audit(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pick(ColumnArguments):
+    """List the rows whose groups are most worth labelling, as CSV."""
+
+    data: Path
+    """As for train."""
+    model: str = "vit_b16_headfair"
+    """The classifier or backbone that training will start from."""
+    count: int = 100
+    """How many rows."""
+    seed: int = 0
+
+    def run(self) -> None:
+        _commands().run_pick(self)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -160,5 +186,6 @@ class Demo:
 def main(arguments: Sequence[str] | None = None) -> None:
     logging.basicConfig(format="%(message)s")
     logging.getLogger("vit_headfair").setLevel(logging.INFO)
-    commands = {"demo": Demo, "train": Train, "audit": Audit, "predict": Predict, "export": Export, "push": Push}
+    commands = {"demo": Demo, "train": Train, "audit": Audit, "pick": Pick}
+    commands |= {"predict": Predict, "export": Export, "push": Push}
     launch("headfair", "Audit, fix and ship image classifiers.", commands, arguments)

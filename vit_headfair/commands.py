@@ -19,6 +19,8 @@ from .auditing.report import audit_outputs
 from .data.examples import Examples
 from .data.sources import read_data
 from .exporting import export
+from .fitting.groups.few_labels import rows_to_label
+from .fitting.groups.words import label_groups
 from .model.checkpoint import push
 from .model.loading import files_of, load
 from .prediction import predict
@@ -26,19 +28,21 @@ from .training.outcome import FAST_FOLDER, run_outputs
 from .training.trainer import train
 
 if TYPE_CHECKING:
-    from .cli import Audit, DataArguments, Demo, Export, ModelArguments, Predict, Push, Train
+    from .cli import Audit, ColumnArguments, DataArguments, Demo, Export, ModelArguments, Pick, Predict, Push, Train
 
 BOUND_FAILED = 3
 """An exit code of its own, so that CI can tell an unfair model from a mistyped command."""
 _CHECKPOINTS = ".headfair-resume"
 
 
-def _columns(arguments: DataArguments) -> dict[str, Any]:
+def _columns(arguments: ColumnArguments) -> dict[str, Any]:
     return {name: getattr(arguments, name) for name in ("label", "group", "person", "skip_bad_rows")}
 
 
 def _read(data: Path, arguments: DataArguments) -> Examples:
-    return read_data(data, **_columns(arguments))
+    examples = read_data(data, **_columns(arguments))
+    words = arguments.group_words
+    return label_groups(examples, words, model=arguments.group_model) if words else examples
 
 
 def _load(name: str, arguments: ModelArguments) -> torch.nn.Module:
@@ -49,11 +53,14 @@ def _load(name: str, arguments: ModelArguments) -> torch.nn.Module:
 def _summarise(results: dict[str, Any], page: Path) -> None:
     sides = [results["before"], results] if "before" in results else [results]
     print(results["verdict"]["headline"])
+    if "slices" in results:
+        print(*results["verdict"]["details"], sep="\n")
     print(f"Scored {results['rows']['count']} rows: {results['rows']['description']}.")
     if "before" in results:
         print(f"Before is {results['before_model']}.")
     cells = f" (over {results['ranked_cells']} of {results['filled_cells']} cells)"
-    for key, name in (("worst_group_accuracy", "Worst-group accuracy"), ("accuracy", "Accuracy"), ("auroc", "AUROC")):
+    worst = "Worst-slice accuracy" if "slices" in results else "Worst-group accuracy"
+    for key, name in (("worst_group_accuracy", worst), ("accuracy", "Accuracy"), ("auroc", "AUROC")):
         coverage = cells * (key == "worst_group_accuracy" and results["ranked_cells"] < results["filled_cells"])
         print(f"{name}: {' -> '.join(percent(side[key]) for side in sides)}{coverage}")
     if "heads" in results:
@@ -80,7 +87,8 @@ def run_train(arguments: Train) -> None:
     )
     if not accelerator.is_main_process:
         return
-    results = trained.save(out, overwrite=arguments.overwrite, show_images=arguments.show_images).results
+    asked = {name: getattr(arguments, name) for name in ("overwrite", "show_images", "save_groups")}
+    results = trained.save(out, **asked).results
     with suppress(FileNotFoundError):  # refitting a last layer keeps none
         shutil.rmtree(out / _CHECKPOINTS)
     _summarise(results, out / "report.html")
@@ -99,7 +107,11 @@ def run_train(arguments: Train) -> None:
 def run_audit(arguments: Audit) -> None:
     table, data, model, before = arguments.predictions, arguments.data, arguments.model, arguments.before
     has_columns = arguments.score or arguments.prediction or arguments.before_score
-    if (model or data or before or arguments.classes) if table else (has_columns or not (model and data)):
+    if (
+        (model or data or before or arguments.classes or arguments.group_words)
+        if table
+        else (has_columns or not (model and data))
+    ):
         raise UserError("Give either --model and --data, or --predictions with --score or --prediction.")
     inputs = [table, data, *files_of(model), *files_of(before)]
     audit_outputs(arguments.out, inputs, arguments.overwrite, has_scores=not table)
@@ -113,7 +125,8 @@ def run_audit(arguments: Audit) -> None:
         assert model and data
         classifier, earlier = _load(model, arguments), _load(before, arguments) if before else None
         examples = _read(data, arguments)
-        report = audit(classifier, examples, before=earlier, classes=arguments.classes, heads=arguments.heads, **common)
+        asked = {name: getattr(arguments, name) for name in ("classes", "heads", "save_groups")}
+        report = audit(classifier, examples, before=earlier, **asked, **common)
     _summarise(
         report.results, report.save(arguments.out, overwrite=arguments.overwrite, show_images=arguments.show_images)
     )
@@ -124,6 +137,11 @@ def run_audit(arguments: Audit) -> None:
         )
     if not report.passed:
         sys.exit(BOUND_FAILED)
+
+
+def run_pick(arguments: Pick) -> None:
+    model, examples = _load(arguments.model, arguments), read_data(arguments.data, **_columns(arguments))
+    print(to_csv(rows_to_label(model, examples, arguments.count, seed=arguments.seed)), end="")
 
 
 def run_predict(arguments: Predict) -> None:

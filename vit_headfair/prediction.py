@@ -25,6 +25,7 @@ from .data.examples import Examples, Picture
 from .data.images import UNREADABLE, files_under, open_image
 from .data.values import positive_class
 from .data.workers import in_order
+from .model.last_layer import features_and_outputs
 from .model.metadata import label_names, metadata_of
 from .tasks import Task
 
@@ -52,6 +53,11 @@ def over_rows(model: nn.Module, examples: Examples, function: Callable[[Batch], 
         bar = progress(batches, description, math.ceil(len(examples) / BATCH_SIZE), leave=False)
         # A copy, because a slice such as the class token would keep its whole batch alive.
         return torch.cat([function(batch).to("cpu", torch.float32, copy=True) for batch in bar])
+
+
+def features_of(model: nn.Module, examples: Examples) -> Tensor:
+    """What the last layer reads, for every row."""
+    return over_rows(model, examples, lambda batch: features_and_outputs(model, batch.images)[0], "features").double()
 
 
 def own_task(model: Any) -> Task:

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import shlex
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -39,7 +40,7 @@ def past_of(model: Any, examples: Examples) -> Past:
         people = pd.Series(_person_keys(examples)).isin(known).to_numpy()
     for run in () if len(record) else runs:
         seen = np.isin(splits, SEEN_SPLITS)
-        repeated = complete_splits(examples.splits, examples.cells, examples.units, run.seed, seen)
+        repeated = complete_splits(examples.splits, examples.strata, examples.units, run.seed, seen)
         if _hash(examples.fingerprints[np.isin(repeated, SEEN_SPLITS)]) == run.seen:
             splits = np.where(seen, splits, repeated)
         elif set(_samples(examples, run.parts)) & set(run.samples):
@@ -54,10 +55,11 @@ def record_run(model: Any, examples: Examples, seed: int) -> None:
     columns = {"file": examples.files, "split": examples.splits, "fingerprint": examples.fingerprints}
     rows = pd.DataFrame(columns | {"sketch": sketches, "person": _person_keys(examples)})
     model.training_split = pd.concat([training_split(model), rows]).drop_duplicates(ignore_index=True)
-    groups = " ".join(name for name in examples.groupings if INTERSECTION not in name)
+    names = [name for name in examples.groupings if INTERSECTION not in name and examples.groups.names]
+    groups = ["--group-words", *examples.group_words] if examples.group_words else ["--group", *names] * bool(names)
     parts = max(1, len(examples) // _IMAGES_PER_PART)
     summary = RunSummary(
-        options=f"--label {examples.label.replace(',', '')} --group {groups} --person {examples.person or 'none'}",
+        options=shlex.join(["--label", *examples.label.split(", "), *groups, "--person", examples.person or "none"]),
         seed=seed,
         seen=_hash(examples.fingerprints[examples.in_split("train") | examples.in_split("val")]),
         parts=parts,

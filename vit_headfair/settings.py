@@ -11,6 +11,8 @@ from efa_diffusers._shared.settings import CheckedSettings
 MIN_CELL = 10
 """A group or a label × group cell with fewer rows is shown, but not ranked."""
 
+IMAGE_TEXT_MODEL = "google/siglip-base-patch16-224"
+
 Rows = Literal["held-out", "all", "train", "val", "test"]
 Form = Literal["timm", "transformers", "onnx", "pt2"]
 Fraction = Annotated[float, Interval(ge=0, le=1)]
@@ -40,6 +42,8 @@ class TrainSettings(CheckedSettings):
     """Also narrow the MLPs, until the model is this many times as fast."""
     max_speedup_cost: Fraction = 0.05
     """The validation worst-group accuracy that the speed-up may cost."""
+    max_accuracy_cost: Fraction = 0.1
+    """With no groups at all: the validation accuracy, as a mean over classes, that balancing the hard rows may cost."""
     max_pruned: Annotated[float, Interval(ge=0, le=0.95)] = 0.5
     """The largest share of heads to try removing, without a speed-up."""
     steps: Annotated[int, Interval(ge=1, le=10**7)] | None = None

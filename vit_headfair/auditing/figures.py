@@ -45,6 +45,7 @@ def cell_chart(results: Mapping[str, Any]) -> Figure:
             axes.text(107, place, f"{value:.1f}", ha="right", va="center", fontsize=9)  # clear of every interval
     axes.set_yticks(range(len(keys)), [f"{label}, {group}"[:48] for label, group in keys], parse_math=False)
     axes.set(xlim=(0, 100), xlabel="accuracy (%), with 95% intervals")
+    axes.set(ylabel="groups are model-labelled" if results["model_labelled"] else "")
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
     if len(sides) > 1 and keys:

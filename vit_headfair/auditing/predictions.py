@@ -55,6 +55,8 @@ def audit_predictions(
         before_score: The same as `score`, for an earlier model.
     """
     columns = Columns.parse(label, group, person)
+    if not columns.groups:
+        raise UserError("Name the column of groups with --group. Without images, they cannot be found.")
     scores, earlier = (
         [column_key(name) for name in ([names] if isinstance(names, str) else names)] for names in (score, before_score)
     )

@@ -27,6 +27,14 @@ from .verdict import check_bounds, verdict
 SCORES, LEFT_OUT = "scores.csv", "left-out.csv"
 AUDIT_FILES = (*REPORT_FILES, SCORES, LEFT_OUT)
 AUDIT_COMMAND = "headfair audit"
+_MODEL_LABELLED = (
+    "The groups are model-labelled, {}. They are guesses from appearance, and each wrong one blurs the differences "
+    "between groups. Confirm the figures on rows that people have labelled."
+)
+_SLICES = (
+    "The groups below are model-labelled slices: the rows that look like a model's mistakes, and the rest. They stand "
+    "for no group of people, and any other model tends to look better on them than the one that made the mistakes."
+)
 
 
 @dataclass(frozen=True)
@@ -121,6 +129,10 @@ def summarise(
         raise UserError("None of the scored rows has a group label.")
     if grouped < len(scored):
         notices.append(f"{len(scored) - grouped} rows lack a group label. They count only where it is not needed.")
+    if "slices" in facts:
+        notices.append(_SLICES)
+    elif scored.groups_source:
+        notices.append(_MODEL_LABELLED.format(scored.groups_source))
     if scored.left_out:
         notices.append(
             f"{len(scored.left_out)} files or rows were left out, as copies or as unusable. {LEFT_OUT} lists them."
@@ -140,6 +152,7 @@ def summarise(
         "task": scored.task.kind,
         "classes": answers.classes,
         "positive_class": answers.classes[answers.positive] if is_binary else None,
+        "model_labelled": scored.groups_source,
         "person": scored.person,
         "people": len(set(scored.units)) if scored.person else None,
         "date": date.today().isoformat(),
@@ -154,7 +167,7 @@ def summarise(
 def score_table(scored: Examples, answers: Answers, before: Answers | None) -> pd.DataFrame:
     columns: dict[str, Any] = {"file": scored.files} | ({scored.person: scored.people} if scored.person else {})
     for by, (codes, names) in scored.groupings.items():
-        if INTERSECTION not in by:
+        if INTERSECTION not in by or len(scored.groupings) == 1:
             columns[by] = np.array([*names, ""], object)[codes]
     own: dict[str, Any] = {}
     classes = np.array(["0", "1", ""] if answers.is_multi_label else answers.classes, object)

@@ -38,6 +38,10 @@ def check_bounds(results: Results, bounds: Bounds) -> list[dict[str, Any]]:
 def verdict(results: Results) -> dict[str, Any]:
     """An `outcome`, a `headline`, and the `details` behind it."""
     details = [f"Overall, {_ranged(results, 'accuracy')} of its answers are right."]
+    if "slices" in results:
+        details += map(_slice, results["slices"]) if results["slices"] else ["Its mistakes form no slice of their own."]
+        headline = "No groups were given, so this shows where the model fails, and not whether it is fair."
+        return {"outcome": "unknown", "headline": headline, "details": details + _overall_fall(results)}
     ranked, filled, worst = results["ranked_cells"], results["filled_cells"], results["worst_cell"]
     disparity = _clearest_disparity(results)
     if results["worst_group_accuracy"] is None:
@@ -58,13 +62,29 @@ def verdict(results: Results) -> dict[str, Any]:
         change = results["difference"]
         if change["worst_group_accuracy"] is not None:
             outcome, headline = _change(results)
-        if change["accuracy_interval"][1] < 0:
-            details.append(f"Overall accuracy fell by {_points(change, 'accuracy', -1)}.")
+        details += _overall_fall(results)
     if ranked < filled:
         details.append(
             f"Only {ranked} of {filled} label × group cells have the {results['min_cell']} rows that ranking takes."
         )
+    headline += " The groups are model-labelled." * bool(results.get("model_labelled"))
     return {"outcome": outcome, "headline": headline, "details": details}
+
+
+def _overall_fall(results: Results) -> list[str]:
+    has_fallen = "difference" in results and results["difference"]["accuracy_interval"][1] < 0
+    return [f"Overall accuracy fell by {_points(results['difference'], 'accuracy', -1)}."] if has_fallen else []
+
+
+def _slice(found: Results) -> str:
+    rows = "rows" if found["label"] is None else f"“{found['label']}” rows"
+    before = "" if found["accuracy_before"] is None else f" (before, {found['accuracy_before']:.1%})"
+    traits = [f"{each['trait']} ({each['share']:.0%} against {each['share_of_rest']:.0%})" for each in found["traits"]]
+    return (
+        f"On a slice of {found['count']:,} of the {found['of']:,} {rows}, {found['accuracy']:.1%} are right{before}, "
+        f"against {found['accuracy_of_rest']:.1%} on the rest. "
+        + (f"It more often has {', '.join(traits)}." if traits else "No column or colour sets it apart.")
+    )
 
 
 def _change(results: Results) -> tuple[str, str]:

@@ -54,8 +54,8 @@ class Columns:
             match = _BANDED.fullmatch(spec)
             groups[column_key(match[1] if match else spec)] = list(map(float, match[2].split(","))) if match else []
         labels = list(map(column_key, labels))
-        if not labels or not groups or len({*labels, *groups}) < len(labels) + len(specs):
-            raise UserError("Name a label column and at least one group column, all different.")
+        if not labels or len({*labels, *groups}) < len(labels) + len(specs):
+            raise UserError("Name a label column, and no column twice.")
         return cls(labels, groups, person and column_key(person))
 
     @property
@@ -82,7 +82,7 @@ def labelled_rows(table: pd.DataFrame, columns: Columns, name: str) -> Examples:
     check_count(len(table), MAX_ROWS, "rows")
     task, labels, tags = _labels(table, columns.labels)
     groupings = _groupings(table, columns.groups)
-    check_count(len(task.classes) * len(list(groupings.values())[-1].names), MAX_CELLS, "label × group cells")
+    check_count(len(task.classes) * (len(list(groupings.values())[-1].names) or 1), MAX_CELLS, "label × group cells")
     person, blank = columns.person_in(table), np.full(len(table), "", object)
     people = table[person].map({value: value_key(value) for value in table[person].unique()}) if person else blank
     return Examples(
@@ -120,6 +120,8 @@ def _labels(table: pd.DataFrame, columns: list[str]) -> tuple[Task, np.ndarray, 
 
 
 def _groupings(table: pd.DataFrame, columns: dict[str, list[float]]) -> dict[str, Grouping]:
+    if not columns:
+        return {"group": Grouping(np.full(len(table), MISSING), [])}
     groupings = {name: Grouping(*encode_groups(table[name], edges)) for name, edges in columns.items()}
     sizes = [len(grouping.names) for grouping in groupings.values()]
     check_count(int(np.prod(sizes, dtype=object)), MAX_GROUPS, f"groups in {INTERSECTION.join(columns)}")

@@ -41,6 +41,11 @@ def sketch(image: Image.Image) -> tuple[np.ndarray, np.ndarray]:
     return summary, np.asarray(grey.resize((16, 16), Image.Resampling.BILINEAR)).round().astype(np.uint8).ravel()
 
 
+def colours_of(sketches: np.ndarray) -> np.ndarray:
+    """`[rows, 16, 3]`."""
+    return sketches[:, _SIGN_BYTES:].reshape(len(sketches), -1, 3)
+
+
 def similar_pairs(sketches: np.ndarray) -> np.ndarray:
     """`[pairs, 2]` rows whose sketches agree.
 

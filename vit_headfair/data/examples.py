@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+import pandas as pd
 from PIL import Image
 
 from efa_diffusers._shared.errors import UserError
@@ -14,6 +15,8 @@ from ..tasks import ANSWERS, MISSING, Task
 from .values import value_key
 
 INTERSECTION = " × "
+MODEL_LABELLED = " (model-labelled)"
+"""Ends the name of a grouping that no person assigned."""
 _ROW_ARRAYS = ("labels", "tags", "splits", "files", "people", "fingerprints", "sketches", "regions", "source_rows")
 
 
@@ -60,6 +63,11 @@ class Examples:
     """The files that have no row, each with the reason."""
     tables: tuple[Path, ...] = ()
     """The files that the labels were read from."""
+    other_columns: pd.DataFrame | None = field(default=None, repr=False)
+    """What else the table says, by `source_rows`. It only describes a failing slice."""
+    groups_source: str | None = None
+    """Completes "model-labelled ...", if the groups are."""
+    group_words: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -86,6 +94,20 @@ class Examples:
     def cells(self) -> np.ndarray:
         """Each row's label × group cell. A label's rows that have no group make a cell of their own."""
         return self.labels * (len(self.groups.names) + 1) + self.groups.codes - MISSING
+
+    @property
+    def mostly_lacks_groups(self) -> bool:
+        return 2 * int((self.groups.codes == MISSING).sum()) > len(self)
+
+    @property
+    def strata(self) -> np.ndarray:
+        """What a split keeps in proportion. Of a few labelled rows, small cells would give too many away."""
+        return self.labels if self.mostly_lacks_groups else self.cells
+
+    def with_model_labels(self, codes: np.ndarray, names: list[str], source: str) -> Self:
+        """With these groups in place of all that it had."""
+        name = list(self.groupings)[-1].removesuffix(MODEL_LABELLED) + MODEL_LABELLED
+        return replace(self, groupings={name: Grouping(codes, names)}, groups_source=source)
 
     @property
     def units(self) -> np.ndarray:

@@ -32,7 +32,7 @@ def read_data(
     path: str | os.PathLike[str],
     *,
     label: str | Sequence[str],
-    group: str | Sequence[str],
+    group: str | Sequence[str] = (),
     person: str | None = None,
     skip_bad_rows: bool = False,
 ) -> Examples:
@@ -42,6 +42,7 @@ def read_data(
         path: The table or the folder.
         label: The column to predict. Several yes-or-no columns, or one that holds lists, make a multi-label task.
         group: The group column, or several for their intersections. `age:30,50` cuts numbers into bands.
+            Without one, `label_groups` can name the groups, or `train` and `audit` look for the rows that fail.
         person: The column that says whose photograph it is, or "none". By default, one named for a patient, person,
             subject, participant or identity.
         skip_bad_rows: Go on without the rows that have an unreadable image, a bad region, no label or two labels.
@@ -60,6 +61,11 @@ def read_data(
 
     rows = labelled_rows(table, columns, public_name(path))
     rows = replace(rows, picture=picture, left_out=tuple(listing.left_out), tables=tuple(listing.tables))
+    if not columns.groups:
+        private = person_columns(table.columns)
+        rows = replace(
+            rows, other_columns=table.drop(columns=[*cells, *columns.required, *private, "split"], errors="ignore")
+        )
     return assemble(rows, skip_bad_rows=skip_bad_rows)
 
 
@@ -78,7 +84,7 @@ def from_dataset(
 
     The arguments are as for `read_data`, but are an item's keys, or its positions if it is a tuple. Images are PIL
     images, or untransformed tensors (`[C, H, W]`) or arrays (`[H, W, C]`). `ClassLabel` features and torchvision's
-    `classes` give the names.
+    `classes` give the names. Without groups, pass `group=()`.
     """
     parts = dict(dataset) if isinstance(dataset, Mapping) else {"": dataset}
     if not all(hasattr(part, "__len__") and hasattr(part, "__getitem__") for part in parts.values()):

@@ -1,1 +1,1 @@
-"""Gradient steps over rows, which training and auditing both take."""
+"""What training and auditing both fit to rows: gradient steps, linear classifiers and missing groups."""

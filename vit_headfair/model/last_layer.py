@@ -35,6 +35,8 @@ def features_and_outputs(model: nn.Module, images: Tensor) -> tuple[Tensor, Tens
     layers = classifier_layers(model)
     with _inputs_of(layers) as seen:
         outputs = model(images)
+    if not layers:  # a backbone
+        return outputs, outputs
     if isinstance(layers[0], nn.Conv2d):
         seen = [each.movedim(1, -1) for each in seen]
     return torch.stack([each.reshape(len(images), -1, each.shape[-1]).mean(1) for each in seen]).mean(0), outputs

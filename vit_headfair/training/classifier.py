@@ -1,6 +1,5 @@
 """Fits the last layer on frozen features: plainly, with the groups balanced, or for the worst cell."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -11,44 +10,14 @@ import torch
 from torch import Tensor, nn
 
 from ..data.examples import Examples
+from ..fitting.linear import PENALTIES, Linear, regressions
 from ..fitting.sampling import balanced_weights
-from ..model.last_layer import features_and_outputs, set_classifier
+from ..model.last_layer import features_and_outputs
 from .offsets import worst_cell_offsets
 from .run import Run
 from .selection import Score
 
-MAX_ROWS = 16_384
-_PENALTIES = (1000.0, 100.0, 10.0, 1.0)
 _FOLDS = 3
-
-
-class Linear(NamedTuple):
-    weight: Tensor
-    bias: Tensor
-
-    def __call__(self, features: Tensor) -> Tensor:
-        return features @ self.weight.T + self.bias
-
-    def put_in(self, model: nn.Module) -> None:
-        set_classifier(model, self.weight, self.bias)
-
-
-def regressions(features: Tensor, labels: np.ndarray, weights: np.ndarray) -> Iterator[Linear]:
-    """Logistic regressions, from the strongest penalty to the weakest."""
-    from sklearn.exceptions import ConvergenceWarning  # slow to import, and serving a model never needs it
-    from sklearn.linear_model import LogisticRegression
-
-    centre, scale = features.mean(0), features.var(0).mean().sqrt().clamp_min(1e-12)
-    inputs = ((features - centre) / scale).numpy()
-    regression = LogisticRegression(max_iter=300, warm_start=True)
-    for penalty in _PENALTIES:
-        with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-            regression.set_params(alpha=penalty).fit(inputs, labels, weights / weights.mean())
-        weight = torch.tensor(regression.coef_) / scale
-        bias = torch.tensor(regression.intercept_) - weight @ centre
-        if len(weight) == 1:  # scikit-learn gives one logit for two classes
-            weight, bias = torch.cat([-weight, weight]) / 2, torch.cat([-bias, bias]) / 2
-        yield Linear(weight, bias)
 
 
 class Features(NamedTuple):
@@ -58,12 +27,8 @@ class Features(NamedTuple):
     values: Tensor
 
     @classmethod
-    def of(cls, model: nn.Module, run: Run) -> Features:
-        """The validation rows, and a sample of training rows from every cell."""
-        sample = run.training.take(
-            run.training.at_most(max(MAX_ROWS, 8 * len(run.training.classes)), run.settings.seed)
-        )
-        examples = sample.joined(run.validation)
+    def of(cls, model: nn.Module, run: Run, examples: Examples | None = None) -> Features:
+        examples = run.sample if examples is None else examples
         values = run.over_rows(model, examples, lambda batch: features_and_outputs(model, batch.images)[0], "features")
         return cls(examples, values.double())
 
@@ -113,7 +78,12 @@ def balanced_classifier(features: Features) -> Linear:
     )
 
 
-def final_classifier(features: Features, *, learn_from_validation: bool) -> tuple[Linear, Tensor]:
+def final_classifier(
+    features: Features,
+    *,
+    learn_from_validation: bool,
+    fit_question: Callable[[Features, int], tuple[Linear, Tensor]] | None = None,
+) -> tuple[Linear, Tensor]:
     """A balanced classifier with its offsets set for the worst cell, and its outputs on the validation rows.
 
     In a rare cell the validation rows may outnumber the training rows, so they are worth learning from. The outputs
@@ -122,7 +92,7 @@ def final_classifier(features: Features, *, learn_from_validation: bool) -> tupl
     validation, held_out_logits = features.examples.split("val"), []
 
     def fit(question: Features) -> Linear:
-        classifier, logits = _for_worst_cell(question, _FOLDS if learn_from_validation else 1)
+        classifier, logits = (fit_question or _for_worst_cell)(question, _FOLDS if learn_from_validation else 1)
         held_out_logits.append(logits)
         return classifier
 
@@ -133,15 +103,20 @@ def final_classifier(features: Features, *, learn_from_validation: bool) -> tupl
     return classifier, validation.task.as_outputs(logits)
 
 
+def validation_folds(features: Features, folds: int) -> np.ndarray:
+    """A fold for each validation row, the same for all of a person's, and -1 for the training rows."""
+    validation, fold_of = features.examples.split("val"), np.full(len(features.values), -1)
+    units, order = validation.units, np.lexsort((validation.units, validation.cells))
+    fold_of[features.examples.in_split("val")] = pd.Index(pd.unique(units[order])).get_indexer(units) % folds
+    return fold_of
+
+
 def _for_worst_cell(features: Features, folds: int) -> tuple[Linear, Tensor]:
-    validation, is_validation = features.split("val"), features.examples.in_split("val")
-    units, order = validation.examples.units, np.lexsort((validation.examples.units, validation.examples.cells))
-    fold_of = np.full(len(is_validation), -1)
-    fold_of[is_validation] = pd.Index(pd.unique(units[order])).get_indexer(units) % folds
-    logits = torch.zeros(len(_PENALTIES), len(units), len(features.examples.classes))
+    validation, fold_of = features.split("val"), validation_folds(features, folds)
+    logits = torch.zeros(len(PENALTIES), len(validation.values), len(features.examples.classes))
     for fold in range(folds):
         fits = list(features.take(fold_of != fold).balanced_regressions())
-        held_out = torch.tensor(fold_of[is_validation] == fold)
+        held_out = torch.tensor(fold_of[fold_of >= 0] == fold)
         logits[:, held_out] = torch.stack([fit(validation.values[held_out]) for fit in fits]).float()
     if folds > 1:
         fits = list(features.balanced_regressions())

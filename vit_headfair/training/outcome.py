@@ -17,7 +17,7 @@ from ..data.examples import Examples
 from ..model.checkpoint import MODEL_FILES, earlier_model_files, write_model
 from ..model.cost import measure_speedup
 from ..record import past_of
-from ..settings import TrainSettings
+from ..settings import Rows, TrainSettings
 from .selection import Candidate
 
 START_FOLDER = "start"
@@ -49,10 +49,11 @@ class Trained:
     """With the split that was used."""
     notices: list[str]
 
-    def audit(self) -> Audit:
+    def audit(self, *, save_groups: bool = False) -> Audit:
         """Before and after on the test rows, or on the validation rows if there are none."""
         has_test = (~past_of(self.model, self.examples).seen & self.examples.in_split("test")).any()
-        report = audit(self.model, self.examples, before=self.start, rows="held-out" if has_test else "val")
+        rows: Rows = "held-out" if has_test else "val"
+        report = audit(self.model, self.examples, before=self.start, rows=rows, save_groups=save_groups)
         report.results["training"] = {
             "settings": asdict(self.settings),
             "measured_speedup": self._measured_speedup(),
@@ -63,7 +64,7 @@ class Trained:
         report.results["notices"] += [notice for notice in self.notices if notice not in report.results["notices"]]
         if report.scores is not None and (outside := np.mean(report.scores.get("prediction") == OTHER_CLASSES)):
             report.results["notices"].append(_OUTSIDE.format(outside))
-        if self.chosen.score.worst < self.history[0].score.worst:
+        if self.examples.groups.names and self.chosen.score.worst < self.history[0].score.worst:
             report.results["notices"].append("On the validation rows, the worst group fares worse than at the start.")
         if self.chosen is self.history[0]:
             report.results["notices"].append("No candidate beat the starting model, so it was kept unchanged.")
@@ -75,15 +76,26 @@ class Trained:
         batch = Preprocessor(self.model).batch(self.examples, np.arange(16) % len(self.examples))
         return measure_speedup(self.model, self.start, batch.images)
 
-    def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False, show_images: bool = False) -> Audit:
+    def save(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        overwrite: bool = False,
+        show_images: bool = False,
+        save_groups: bool = False,
+    ) -> Audit:
         """Write the model with its card, split and report, and any other model that the run made.
 
         Args:
             folder: Where to.
             overwrite: Replace an earlier run there.
             show_images: Put a few of the photographs in the report.
+            save_groups: Write model-labelled groups beside the files' names in `scores.csv`.
         """
-        outputs, report = run_outputs(folder, self.examples.tables, overwrite=overwrite), self.audit()
+        outputs, report = (
+            run_outputs(folder, self.examples.tables, overwrite=overwrite),
+            self.audit(save_groups=save_groups),
+        )
         others = {START_FOLDER: self.start if self.start_was_fitted else None, FAST_FOLDER: self.too_costly}
         # A model in one of these places is an earlier run's only if it lies beside that run's own model.
         places = others if earlier_model_files(Path(folder)) else ()

@@ -26,7 +26,7 @@ log = logging.getLogger(__name__)
 
 def with_splits(examples: Examples, past: Past, seed: int, notices: list[str]) -> Examples:
     refuse_lost_past([past], examples)
-    splits = complete_splits(examples.splits, examples.cells, examples.units, seed, past.seen)
+    splits = complete_splits(examples.splits, examples.strata, examples.units, seed, past.seen)
     if unused := int((splits == UNUSED).sum()):
         notices.append(
             f"{unused} held-out rows are not used, because their {examples.person} is in an earlier split too."
@@ -91,8 +91,6 @@ def training_and_validation(examples: Examples) -> tuple[Examples, Examples]:
             "No validation row is left that has a group label and that the model has not seen, so fairness cannot be "
             f"checked. Add more rows.{people * bool(examples.person)}"
         )
-    if len(set(training.groups.codes.tolist()) - {MISSING}) < 2:
-        raise UserError("The training rows hold fewer than two groups, so there is nothing to balance.")
     small = 0
     for (_, taught), (_, checked) in zip(training.questions(), validation.questions(), strict=True):
         if absent := sorted(set(range(len(taught.classes))) - set(taught.labels.tolist())):

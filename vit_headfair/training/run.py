@@ -17,6 +17,7 @@ from ..prediction import over_rows
 from ..settings import TrainSettings
 from .selection import Candidate, Score
 
+MAX_SAMPLED_ROWS = 16_384
 log = logging.getLogger(__name__)
 
 
@@ -38,6 +39,12 @@ class Run:
     @property
     def steps(self) -> int:
         return self.settings.steps_for(len(self.training))
+
+    @property
+    def sample(self) -> Examples:
+        """What a last layer is fitted on: training rows from every cell, and then the validation rows."""
+        rows = self.training.at_most(max(MAX_SAMPLED_ROWS, 8 * len(self.training.classes)), self.settings.seed)
+        return self.training.take(rows).joined(self.validation)
 
     def over_rows(self, model: nn.Module, examples: Examples, function: Callable[[Batch], Tensor], name: str) -> Tensor:
         """Each process takes a share of the rows, and all of them get the same whole result."""

@@ -30,13 +30,15 @@ from ..model.vit import HeadFairViT, why_not_wrappable, wrap
 from ..record import past_of, record_run
 from ..settings import TrainSettings
 from .calibration import fit_calibration
-from .classifier import Features, balanced_classifier, plain_classifier
+from .classifier import Features, balanced_classifier
 from .gated import Choice, refitted, train_gated
+from .no_groups import train_without_groups
 from .outcome import Trained
 from .paper import train_paper
-from .preparation import agree_on_classes, covered_outputs, training_and_validation, with_splits
+from .preparation import agree_on_classes, covered_outputs, with_splits
 from .run import Run
 from .selection import is_acceptable
+from .start import start_run
 from .subsets import narrowed, widened
 
 _UNKNOWN_PAST = (
@@ -96,15 +98,18 @@ def train(
             )
         elif subset_of(whole):
             raise UserError("This model was fixed for some of its classes. Train the original on all of them.")
+        elif not numbered.groups.names:
+            obstacle = "without groups, nothing could show that further training helps"
         if obstacle and (settings.speedup or settings.method == "paper" or not settings.balance):
             raise UserError(f"Only this model's last layer can be refitted, with the groups balanced: {obstacle}.")
         notices += [f"Only the model's last layer is refitted, because {obstacle}."] if obstacle else []
-        for notice in notices if accelerator.is_main_process else ():
-            log.warning(notice)
 
         fair, rows = narrowed(whole, numbered, covered) if is_partial else (whole, numbered)
         run = _new_run(fair, rows, settings, checkpoints, accelerator)
-        models = (_train_last_layer if obstacle else _train_vit)(fair, run, has_classifier)
+        features = start_run(fair, run, notices, has_classifier=has_classifier)
+        for notice in notices if accelerator.is_main_process else ():
+            log.warning(notice)
+        models = (_train_last_layer if obstacle else _train_vit)(fair, run, features)
         weights = _population_weights(run, is_carved=not examples.in_split("val").any())
 
         def finished(choice: Choice) -> Any:
@@ -148,8 +153,7 @@ def _new_run(
     checkpoints: str | os.PathLike[str] | None,
     accelerator: Accelerator,
 ) -> Run:
-    training, validation = training_and_validation(examples)
-    require_linear_ending(model, Preprocessor(model).batch(training, np.arange(1)).images)
+    require_linear_ending(model, Preprocessor(model).batch(examples, np.arange(1)).images)
     # A model that already has biases depends on its predictor.
     if isinstance(model, HeadFairViT) and not any(block.region_bias.weight.any() for block in model.blocks):
         reset_region_predictor(model, settings.seed)
@@ -164,8 +168,8 @@ def _new_run(
         else Path(checkpoints, _run_key(model, examples, settings, accelerator)),
     )
     return Run(
-        training=training,
-        validation=validation,
+        training=examples.split("train"),
+        validation=examples.split("val"),
         settings=settings,
         loop=loop,
         start_cost=multiply_adds(model) if isinstance(model, HeadFairViT) else 1,
@@ -173,19 +177,10 @@ def _new_run(
     )
 
 
-def _validate_start(model: Any, run: Run, features: Features | None) -> None:
-    """With `features`, the model first gets a plain classifier."""
-    outputs = None
-    if features:
-        plain = plain_classifier(features, run.training)
-        plain.put_in(model)
-        outputs = plain(features.split("val").values)
-    run.validate("start", model, outputs)
-
-
-def _train_last_layer(model: Any, run: Run, has_classifier: bool) -> _Models:
-    features = Features.of(model, run)
-    _validate_start(model, run, None if has_classifier else features)
+def _train_last_layer(model: Any, run: Run, features: Features | None) -> _Models:
+    features = features or Features.of(model, run)
+    if len(run.training.groups.names) == 1:
+        return _Models(model, train_without_groups(model, features, run))
     balanced, classifier = copy.deepcopy(model), balanced_classifier(features)
     classifier.put_in(balanced)
     candidate = run.validate("balanced classifier", balanced, classifier(features.split("val").values))
@@ -197,13 +192,11 @@ def _train_last_layer(model: Any, run: Run, has_classifier: bool) -> _Models:
     return _Models(model, refitted(choice, run, features))
 
 
-def _train_vit(model: HeadFairViT, run: Run, has_classifier: bool) -> _Models:
+def _train_vit(model: HeadFairViT, run: Run, features: Features | None) -> _Models:
     settings = run.settings
     model.set_grad_checkpointing(model.grad_checkpointing and settings.method == "gated")  # Eq. 5 reads inside blocks
     if settings.speedup:
         require_plain_mlps(model)
-    features = None if has_classifier else Features.of(model, run)
-    _validate_start(model, run, features)
     if not model.bias_mask:
         fit_region_predictor(model, run.training, run.loop, 3 * run.steps)
     start = copy.deepcopy(model)
