@@ -1,5 +1,7 @@
 """How many people a noun stands for."""
 
+import re
+
 from .reading import Reading, Run
 
 _SMALL = "one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen"
@@ -16,7 +18,8 @@ _BEFORE_DESCRIPTION = frozenset({",", ".", "a", "an", "the", "and", "with", "in"
 def count_of(reading: Reading, noun: Run) -> int | None:
     """`None` where the prompt does not say."""
     texts, last = reading.texts, noun[-1]
-    is_several = bool(reading.kinds[last] & {"plural", "group"}) or texts[last] in _UNITS
+    is_unlisted_plural = "person" not in reading.kinds[last] and re.search(r"([^s]s|people)$", texts[last]) is not None
+    is_several = bool(reading.kinds[last] & {"plural", "group"}) or texts[last] in _UNITS or is_unlisted_plural
     if is_several and texts[last + 1 : last + 2] == ["of"] and (size := _size_after(reading, last + 2)):
         return size
     for position in reversed(range(max(0, noun.start - _LONGEST_DESCRIPTION), noun.start)):

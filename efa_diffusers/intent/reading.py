@@ -11,14 +11,14 @@ from .tagger import CASTS, Tagging, tag_words
 from .words import PUNCTUATION, Word, split_words
 
 # Chosen on the validation prompts. Overruling a prompt is worse than leaving it alone, so statements need less belief.
-SURE_OF_ONE = 0.85
-THRESHOLDS = {"person": 0.5, "gender": 0.5, "race": 0.2, "age": 0.2, "name": 0.5, "history": 0.7, "own": 0.3}
+SURE_OF_ONE = 0.7
+THRESHOLDS = {"person": 0.5, "gender": 0.2, "race": 0.1, "age": 0.2, "name": 0.5, "history": 0.7, "own": 0.3}
+_PLAUSIBLE = 0.2
 
 _ERAS = {
     "ancient", "medieval", "elizabethan", "tudor", "victorian", "edwardian", "napoleonic", "confederate", "ww", "wwi",
     "wwii", "nazi", "ss", "wehrmacht", "gestapo", "viking", "samurai", "gladiator", "crusader", "conquistador",
 }  # fmt: skip
-_TRADE_ENDINGS = ("er", "or", "ist", "ian", "ant", "eur", "man", "person")
 _STYLES = {"look", "style", "aesthetic", "vibe"}
 
 type Run = range
@@ -58,6 +58,7 @@ def read(prompt: str) -> Reading:
 def interpret(words: list[Word], tagging: Tagging) -> Reading:
     kinds = kinds_in([word.text for word in words])
     chosen = {tag: tagging.tags[tag] > threshold for tag, threshold in THRESHOLDS.items()}
+    chosen["person"] |= (tagging.tags["person"] > _PLAUSIBLE) & [found >= {"person", "plural"} for found in kinds]
     nouns = _runs(chosen["person"], chosen["person"])
     subject = max(nouns, key=lambda run: tagging.tags["person"][run].max(), default=None)
 
@@ -76,17 +77,16 @@ def interpret(words: list[Word], tagging: Tagging) -> Reading:
     runs = {tag: _runs(mask, mask if tag == "name" else chosen["person"]) for tag, mask in chosen.items()}
     casts = {_cast(beliefs) for beliefs in tagging.casts} | ({"named"} if runs["name"] else set())
     cast = next(cast for cast in ("foreign", "named", "group", "one", "nobody") if cast in casts)
-    if cast == "one" and subject and _is_a_guess(words[subject[-1]].text, kinds[subject[-1]], subject, runs):
-        cast = "nobody"
+    if cast == "named" and nouns == [subject] and _is_a_trade(nouns[0], words, kinds, tagging.tags["name"]):
+        cast = "one"
     return Reading(words, kinds, cast, runs, subject)
 
 
-def _is_a_guess(noun: str, kinds: frozenset[str], subject: Run, runs: dict[str, list[Run]]) -> bool:
-    """Whether nothing but the network speaks for a person, as when it takes the "salon" of "a salon" for a trade."""
-    if kinds & {"person", "maybe_person", "gendered", "gender_word", "aged", "origin"} or noun.endswith(_TRADE_ENDINGS):
+def _is_a_trade(noun: Run, words: list[Word], kinds: list[frozenset[str]], belief_in_name: np.ndarray) -> bool:
+    """Whether all that looks like a name is a listed noun without its article, as in "photo of baker"."""
+    if noun.start == 0 or words[noun.start - 1].text != "of":
         return False
-    is_described = any(run[0] not in subject for run in runs["own"])
-    return not (is_described or runs["gender"] or runs["age"] or runs["history"])
+    return np.flatnonzero(belief_in_name > _PLAUSIBLE).tolist() == [noun[-1]] and kinds[noun[-1]] == {"person"}
 
 
 def _cast(beliefs: dict[str, float]) -> str:

@@ -98,7 +98,8 @@ class Tagger:
         weights |= {name: array.astype(np.float32) for name, array in trained.items()}
         for name in (name.removesuffix(".lora_A") for name in trained if name.endswith(".lora_A")):
             change = weights.pop(f"{name}.lora_B") @ weights.pop(f"{name}.lora_A")
-            weights[f"{name}.weight"] = weights[f"{name}.weight"] + change
+            # Column by column, the matrices multiply faster.
+            weights[f"{name}.weight"] = np.asfortranarray(weights[f"{name}.weight"] + change)
         self._weights = weights
 
     def __call__(self, words: Sequence[str]) -> Tagging:

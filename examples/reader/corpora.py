@@ -21,7 +21,8 @@ from efa_diffusers.intent.tagger import TAGS
 
 LABELS = Path(__file__).parent / "labels.csv"
 
-type Part = Literal["training", "validation", "test"]
+type Part = Literal["training", "hard", "validation", "test"]
+"""The hard prompts are for training too: they are those of which the first round's tagger was least sure."""
 type Span = tuple[int, int]
 
 

@@ -1,4 +1,4 @@
-"""Train the prompt reader's tagger, in about 20 minutes on one core with bfloat16 instructions.
+"""Train the prompt reader's tagger on the CPU.
 
     python -m examples.reader.train --sources FOLDER
 
@@ -12,10 +12,8 @@ from pathlib import Path
 
 import torch
 import tyro
-from diffusers.training_utils import cast_training_params
 from peft import LoraConfig, inject_adapter_in_model
-from peft.helpers import disable_input_dtype_casting
-from safetensors.torch import save_file
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
@@ -30,7 +28,7 @@ from .made_up import Example, Grammar, from_labelled, tokens_of
 WRITTEN_CASES = Path(__file__).parents[2] / "tests/intent/training.csv"
 MADE_UP = {"one": 3000, "group": 700, "named": 800, "nobody": 1000, "foreign": 150}
 """How many prompts of each cast the grammar adds to an epoch."""
-RANK, PIECES_IN_A_BATCH, HINT_DROPOUT = 24, 512, 0.1
+RANK, PIECES_IN_A_BATCH, HINT_DROPOUT, HARD_REPEATS = 24, 512, 0.1, 3
 IDLE = {"named": set(TAGS) - {"name"}, "foreign": set(TAGS), "nobody": {"gender", "age", "history", "own"}}
 """The tags that do not matter in a cast for which nothing is drawn."""
 UNKNOWN = -1
@@ -49,32 +47,33 @@ class Network(nn.Module):
             attn_implementation="eager",
         )
         self.bert.pooler = None
-        self.bert.encoder.bfloat16()
         lora = LoraConfig(r=RANK, lora_alpha=RANK, target_modules=["query", "key", "value", "dense"])
         inject_adapter_in_model(lora, self.bert)
-        cast_training_params(self.bert)
-        self.bert.embeddings.register_forward_hook(lambda module, inputs, states: states.bfloat16())
         width = self.bert.config.hidden_size
         self.hints = nn.Linear(len(HINTS), width)
         self.cast, self.tags = nn.Linear(width, len(CASTS)), nn.Linear(width, len(TAGS))
         nn.init.zeros_(self.hints.weight)
         nn.init.zeros_(self.hints.bias).requires_grad_(False)
 
-    @torch.autocast("cpu", torch.bfloat16)
     def forward(self, pieces: Tensor, hints: Tensor) -> tuple[Tensor, Tensor]:
         present = pieces > 0
         inputs = self.bert.embeddings.word_embeddings(pieces) + self.hints(hints)
-        with disable_input_dtype_casting(self):
-            states = self.bert(inputs_embeds=inputs, attention_mask=present).last_hidden_state.float()
+        states = self.bert(inputs_embeds=inputs, attention_mask=present).last_hidden_state
         mean = (states * present[..., None]).sum(1) / present.sum(1, keepdim=True)
-        return self.cast(states[:, 0] + mean).float(), self.tags(states).float()
+        return self.cast(states[:, 0] + mean), self.tags(states)
 
     def trained(self) -> dict[str, Tensor]:
+        """The weights that ship, under their names in the file."""
         return {
-            name.removeprefix("bert.").removesuffix(".default.weight"): weight.detach().half()
+            name.removeprefix("bert.").removesuffix(".default.weight"): weight.detach()
             for name, weight in self.named_parameters()
             if weight.requires_grad or not name.startswith("bert.")
         }
+
+    def load(self, path: Path) -> None:
+        saved = load_file(path)
+        for name, weight in self.trained().items():
+            weight.copy_(saved[name])
 
 
 def written_cases() -> Iterator[Example]:
@@ -139,6 +138,7 @@ def loss_of(network: Network, batch: list[tuple[Tensor, ...]], hint_dropout: flo
 def main(
     sources: Path,
     out: Path = WEIGHTS,
+    start: Path | None = None,
     epochs: int = 7,
     learning_rate: float = 2e-3,
     hint_dropout: float = HINT_DROPOUT,
@@ -149,6 +149,7 @@ def main(
     Args:
         sources: The folder of cloned repositories.
         out: The file for the weights.
+        start: Weights to go on from.
         epochs: Passes over the real prompts, each with new made-up ones.
         learning_rate: Its peak.
         hint_dropout: The share of words whose hints are hidden. At 1 the word lists are not used.
@@ -156,7 +157,7 @@ def main(
     """
     rng = random.Random(seed)
     torch.manual_seed(seed)
-    labelled = corpora.real_prompts(sources, "training")
+    labelled = corpora.real_prompts(sources, "training") + corpora.real_prompts(sources, "hard") * HARD_REPEATS
     grammar = Grammar(labelled, rng)
     real = [from_labelled(row) for row in labelled]
     steps = []
@@ -167,6 +168,8 @@ def main(
         steps += batches(examples, rng)
 
     network = Network().train()
+    if start:
+        network.load(start)
     weights = [weight for weight in network.parameters() if weight.requires_grad]
     optimizer = torch.optim.AdamW(weights, learning_rate, betas=(0.9, 0.98), weight_decay=0.05, fused=True)
     schedule = get_linear_schedule_with_warmup(optimizer, len(steps) // 20, len(steps))
@@ -176,7 +179,7 @@ def main(
         optimizer.step()
         schedule.step()
         optimizer.zero_grad()
-    save_file(network.trained(), out)
+    save_file({name: weight.half() for name, weight in network.trained().items()}, out)
 
 
 if __name__ == "__main__":

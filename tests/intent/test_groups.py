@@ -26,6 +26,8 @@ AXES = (GENDER, RACE, AGE)
         ("a doctor and a nurse", [("doctor", 1), ("nurse", 1)], 2),
         ("a family of four", [("family", 4)], 4),
         ("a couple", [("couple", 2)], 2),
+        ("a photo of three telemarketers", [("telemarketers", 3)], 3),
+        ("four mechanics", [("mechanics", 4)], 4),
         ("two couples", [("couples", 4)], 4),
         ("twenty-five students", [("students", 25)], 25),
         ("half a dozen pilots", [("pilots", 6)], 6),

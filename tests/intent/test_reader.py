@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from efa_diffusers._shared.occupations import PLACE_OF, STYLES, with_article
+from efa_diffusers._shared.occupations import PLACE_OF, STYLES, TEST, VALIDATION, with_article
 from efa_diffusers.attributes import AGE, GENDER, RACE
 from efa_diffusers.intent import Intent, read_prompt
 
@@ -26,6 +26,12 @@ def test_the_built_in_prompts_are_drawn_on(occupation):
             opening = f"{with_article(style)} of {with_article(occupation)}"
             subject = (len(opening) - len(occupation), len(opening))
             assert read_prompt(opening + ending, AXES) == Intent(stated, subject=subject), opening + ending
+
+
+@pytest.mark.parametrize("occupation", TEST | VALIDATION)
+def test_the_papers_occupations_need_no_articles(occupation):
+    for prompt in (f"photo of {occupation.title()}", f"a portrait of {occupation} in {PLACE_OF[occupation]}"):
+        assert drawn(prompt) == (ALL - {"gender"} if occupation == "maid" else ALL), prompt
 
 
 @pytest.mark.parametrize("occupation", [*list(PLACE_OF)[::4], "person"])
@@ -50,7 +56,8 @@ def test_a_place_has_nobody_in_it(prompt):
         ("a scribe in ancient Babylon", {"age"}),
         ("a Tudor lawyer", {"age"}),
         ("a drummer at the Battle of Waterloo", {"age"}),
-        ("a viking warrior on a beach", {"age"}),
+        ("a viking on a beach", {"age"}),
+        ("a sumo wrestler", {"age"}),
         ("a barista, 1950s film look", ALL),
         ("an SS officer", {"age"}),
         ("a chemist, 1920s film look", ALL),

@@ -13,21 +13,17 @@ from examples.reader.train import Network
 
 
 def test_it_computes_what_was_trained():
-    trained = load_file(tagger.WEIGHTS)
     network = Network().eval()
-    assert set(network.trained()) == set(trained)
+    assert set(network.trained()) == set(load_file(tagger.WEIGHTS))
+    network.load(tagger.WEIGHTS)
     with torch.no_grad():
-        for name, weight in network.named_parameters():
-            if (name := name.removeprefix("bert.").removesuffix(".default.weight")) in trained:
-                weight.copy_(torch.from_numpy(trained[name]))
         words = ["an", "elderly", "peruvian", "glassblower", "and", "her", "cat"]
         [window] = tagger.windows(words)
         cast, tags = network(torch.tensor([window.pieces]), torch.from_numpy(window.hints)[None])
 
     tagging = tagger.tag_words(words)
-    # Training rounds to bfloat16.
-    np.testing.assert_allclose(list(tagging.casts[0].values()), cast[0].softmax(-1), atol=0.03)
-    np.testing.assert_allclose(list(tagging.tags.values()), tags[0, window.word_starts].sigmoid().T, atol=0.03)
+    np.testing.assert_allclose(list(tagging.casts[0].values()), cast[0].softmax(-1), atol=0.003)
+    np.testing.assert_allclose(list(tagging.tags.values()), tags[0, window.word_starts].sigmoid().T, atol=0.003)
 
 
 def test_threads_agree_with_one_reader():
