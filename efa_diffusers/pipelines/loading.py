@@ -30,9 +30,15 @@ def load_demo(name: str | None = None, **kwargs: Any) -> Any:
 
     The plain one is a UNet that draws one person. "groups" has Flux's layout, and draws one to four.
     """
-    if (folder := DEMOS.get(f"demo-{name}" if name else "demo")) is None:
+    if (model := f"demo-{name}" if name else "demo") not in DEMOS:
         raise UserError(f'There is no built-in model "{name}". Call load_demo() or load_demo("groups").')
-    return FairDiffusionPipeline.from_pretrained(folder, **{"dtype": torch.float32} | kwargs)
+    return FairDiffusionPipeline.from_pretrained(_demo_folder(model), **{"dtype": torch.float32} | kwargs)
+
+
+def _demo_folder(model: str) -> Path:
+    if not (DEMOS[model] / "model_index.json").is_file():
+        raise UserError(f'This installation has no weights for the built-in model "{model}", in {DEMOS[model]}.')
+    return DEMOS[model]
 
 
 def load_model(model: str, precision: Precision = "auto", device: torch.device | str = "cpu") -> Any:
@@ -40,7 +46,7 @@ def load_model(model: str, precision: Precision = "auto", device: torch.device |
 
     "auto" is fp32 on a CPU. Elsewhere it is fp16 for Stable Diffusion, SDXL and PixArt, and bf16 for the others.
     """
-    source, device = DEMOS.get(model) or Path(model).expanduser(), torch.device(device)
+    source, device = _demo_folder(model) if model in DEMOS else Path(model).expanduser(), torch.device(device)
     dtype = (torch.float32 if device.type == "cpu" else HALF) if precision == "auto" else _DTYPES[precision]
     if not source.exists() and (source.is_absolute() or model.startswith(".") or model.count("/") != 1):
         raise UserError(f'There is no model at {model}. Give a folder, a single file, a Hub id (owner/name) or "demo".')
