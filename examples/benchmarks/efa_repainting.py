@@ -1,6 +1,8 @@
 """Repainting on the built-in model under other samplers, and with a judge that errs. Run it again to resume.
 
 python examples/benchmarks/efa_repainting.py runs/repainting samplers|judge
+
+The late word starts a quarter of the way in, which is what efa_tables.py chooses under the default sampler.
 """
 
 import random
@@ -69,12 +71,14 @@ def main(
         config = pipe.scheduler.config
         for title, (scheduler, options, sampling) in SAMPLERS.items():
             pipe.scheduler = scheduler.from_config(config, **options)
-            rows.append(row(title, evaluate(pipe, out / title, replace(settings, images=images or 4, **sampling))))
+            own = replace(settings, images=images or 4, late_word_step=sampling.get("steps", 20) // 4, **sampling)
+            rows.append(row(title, evaluate(pipe, out / title, own)))
     else:
         name, judged = read_axes(axes or "race")
-        own = load_perception(pipe, judged, PerceptionSettings(), pipe.device)
-        pipe.load_efa(name, method="repaint", perception=erring(own, 0.15))
-        rows.append(row(name, evaluate(pipe, out / f"erring-{name}", replace(settings, images=images or 32))))
+        judge = load_perception(pipe, judged, PerceptionSettings(), pipe.device)
+        pipe.load_efa(name, method="repaint", perception=erring(judge, 0.15))
+        settings = replace(settings, images=images or 32, late_word_step=5)
+        rows.append(row(name, evaluate(pipe, out / f"erring-{name}", settings)))
     print(markdown(["", "Word added", "Late word", "Repainting", "Also changed", "Denoiser work"], rows))
 
 
