@@ -7,9 +7,10 @@ from dataclasses import asdict
 import pytest
 import torch
 
-from efa_diffusers import BalancedSampler, UserError, make_fair
+from efa_diffusers import BalancedSampler, UserError, load_demo, make_fair
 from efa_diffusers.attributes import RACE
 from efa_diffusers.steering.masks import match_masks, territories
+from examples.benchmarks.efa_pairs import by_halves
 from tests.efa import tiny
 from tests.efa.scripted import Scripted, side_by_side
 from tests.efa.test_repainting import counting, prompts_encoded
@@ -152,3 +153,14 @@ def test_neighbours_share_no_cell_and_are_found_again_after_moving():
     assert cells.sum(0).max() == 1 and cells[0, 1:, :8].all() and cells[1, 1:, 8:14].all()
     assert match_masks(masks, [masks[1].roll(3, 1), masks[0].roll(-2, 1)]) == [1, 0]
     assert match_masks(masks, [masks[1]]) == [None, 0]
+
+
+def test_the_built_in_models_pairs_show_each_persons_own_value():
+    pipe, wanted = load_demo(), [["asian", "white"], ["white", "indian"]]
+    pipe.load_efa("race", method="repaint", perception=by_halves("reader"))
+    options = {"width": 128, "height": 64, "num_inference_steps": 20, "output_type": "pil"}
+    prompts = ["a photo of two doctors", "a photo of two nurses"]
+    output = run(pipe, prompts, efa_attribute=[asking_for(*races) for races in wanted], **options)
+    seen = by_halves("scorer").look_at_people(output.images, [RACE])
+    assert [[person.labels["race"] for person in people] for people in seen] == wanted
+    assert all("repainted" in record.reason for record in output.efa)
