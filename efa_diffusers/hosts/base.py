@@ -55,6 +55,8 @@ class Host(TextSide):
     """How the fingerprint's parameters' names end. Quantisation and the usual LoRA must leave them alone."""
     half_precision: ClassVar[torch.dtype] = torch.bfloat16
     guidance_keyword: ClassVar[str] = "guidance_scale"
+    unguided_scale: ClassVar[float] = 1
+    """Guidance, and with it the negative prompt, acts above this scale."""
     two_pass_guidance: ClassVar[bool] = False
     """Whether the unconditional prompt has a call of the denoiser to itself, after the conditional one."""
     latents_input: ClassVar[str] = "hidden_states"

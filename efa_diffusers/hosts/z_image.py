@@ -16,6 +16,7 @@ class ZImageHost(Host):
     family, default_pipeline, pipelines = "Z-Image", "ZImagePipeline", re.compile("ZImagePipeline")
     denoiser_class, checkpoint_marker = "ZImageTransformer2DModel", "cap_embedder."
     identifying, latents_input, unbatched = r"adaLN_modulation\.\d\.bias", "x", ("x", "cap_feats")
+    unguided_scale = 0
 
     @property
     def default_size(self) -> int:

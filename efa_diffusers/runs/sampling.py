@@ -25,9 +25,10 @@ def sampling_options(pipe: Any, settings: SamplingSettings, steps: int | None = 
         raise UserError(f"{type(pipe).__name__} takes no {unknown[0]}. Leave that setting out.")
     options = {name: value for name, value in host.defaults().items() if value is not None} | given
     guidance = "true_cfg_scale" if "true_cfg_scale" in parameters else "guidance_scale"
-    if options.get(guidance, parameters[guidance].default) <= 1:
+    if options.get(guidance, parameters[guidance].default) <= host.unguided_scale:
         if settings.negative_prompt:
-            raise UserError(f"The negative prompt does nothing unless --{guidance.replace('_', '-')} is above 1.")
+            flag = f"--{guidance.replace('_', '-')}"
+            raise UserError(f"The negative prompt does nothing unless {flag} is above {host.unguided_scale}.")
     elif guidance == "true_cfg_scale":
         options.setdefault("negative_prompt", " ")  # without one, these pipelines skip that guidance
     return options

@@ -10,6 +10,8 @@ from efa_diffusers import UserError, make_fair
 from efa_diffusers.hosts import host_of
 from efa_diffusers.hosts.packed import unpack
 from efa_diffusers.planning.call import Call
+from efa_diffusers.runs.sampling import sampling_options
+from efa_diffusers.runs.settings import SamplingSettings
 from efa_diffusers.steering.late_words import call_with_late_words
 from tests.efa.scripted import repainting
 from tests.efa.tiny import DOCTOR, gap, seeded
@@ -181,3 +183,10 @@ def test_boxes_are_in_the_returned_image_when_it_was_drawn_at_a_binned_size():
     output = fair(prompt=DOCTOR, efa_attribute="black", **keywords)
     width, height = output.images[0].size
     assert output.efa[0].people[0].box == (0, 0, width // 2, height)
+
+
+def test_z_image_takes_a_negative_prompt_at_any_guidance_above_zero():
+    pipe = make_fair(stock_pipeline("z"))
+    assert sampling_options(pipe, SamplingSettings(guidance_scale=0.5, negative_prompt="x"))["negative_prompt"] == "x"
+    with pytest.raises(UserError, match="above 0"):
+        sampling_options(pipe, SamplingSettings(guidance_scale=0, negative_prompt="x"))
