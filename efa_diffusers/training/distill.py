@@ -28,6 +28,11 @@ _IMAGES, _STEPS = 256, 1080
 _ATTENTION_WEIGHT = 0.01
 _DRIFT_WEIGHT = 0.25
 """Of the absolute error outside the person. A squared error ignores faint changes, and they add up along a path."""
+_USUAL_ERROR = 0.003
+"""Beyond this squared error an example's pull stops growing, as in Huber's loss.
+
+Where a sampler overshoots, a few late steps have errors a hundred times the usual, which no adapter could mend.
+"""
 _IN_A_ROW = 16
 """So many images have one sampler before the next has its turn, so that they can be made together."""
 _USUAL_TRIES = 1.1
@@ -124,7 +129,8 @@ class Distillation:
         error = goals - gains.view(-1, *[1] * (goals.ndim - 1)) * prediction
         inside = torch.stack([denoiser.host.spread(mask, error).expand_as(error[0]) for mask in masks])
         outside = regularisation * (error.square() + _DRIFT_WEIGHT * error.abs())
-        imitation = torch.where(inside, error.square(), outside).mean()
+        weights = (1 + error.detach().square().flatten(1).mean(1) / _USUAL_ERROR).rsqrt()
+        imitation = (weights * torch.where(inside, error.square(), outside).flatten(1).mean(1)).mean()
         return [imitation + regularisation * _ATTENTION_WEIGHT * attention_outside(attention, masks[:, None])]
 
 
