@@ -20,14 +20,14 @@ def generate(out, *arguments):
 
 def test_a_run_is_balanced_described_and_resumable(tmp_path):
     prompts, out = tmp_path / "prompts.txt", tmp_path / "out"
-    prompts.write_text("a nurse\n\n=1+1, a judge\na black pilot\na cook\na farmer\n")
+    prompts.write_text("a nurse\n\n=1+1, a photo of a judge\na black pilot\na cook\na farmer\n")
     generate(out, "--prompts", prompts, "--images", 2, "--seed", 40, "--no-check")
     manifest = pd.read_csv(out / "manifest.csv", keep_default_na=False)
     assert Counter(manifest["race"]) == dict.fromkeys(["white", "black", "asian", "indian", ""], 2)
-    assert manifest["prompt"][2] == "'=1+1, a judge"
+    assert manifest["prompt"][2] == "'=1+1, a photo of a judge"
     notes = Image.open(out / "000002.png").text
     assert (notes["prompt"], notes["seed"], json.loads(notes["drawn"])) == (
-        "=1+1, a judge",
+        "=1+1, a photo of a judge",
         "42",
         {"race": manifest["race"][2]},
     )
