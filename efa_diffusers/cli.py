@@ -127,8 +127,8 @@ class Generate(PerceptionSettings, SamplingSettings, _WithModel):
             pipe.load_efa(self.adapter, method=self.method, perception=self)
             manifest = generate_run(pipe, prompts, self.out, self, images=self.images, steps=self.steps, **efa)
         steered, missed = ((manifest[name] != "").sum() for name in ("method", "missed"))
-        checked = f", of which {missed} missed their value" if self.check else ""
-        print(f"{self.out / MANIFEST} lists {len(manifest)} images. {steered} were steered{checked}.")
+        checked = f", missed: {missed}" if self.check else ""
+        print(f"Wrote {self.out / MANIFEST}. Images: {len(manifest)}, steered: {steered}{checked}.")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -30,7 +30,8 @@ class Tally:
         self._rng = rng
         self._cell_counts: Counter[Cell] = Counter()
         self._value_counts: Counter[tuple[int, str]] = Counter()
-        self._position_counts: Counter[tuple[int | None, Cell | tuple[int, str]]] = Counter()
+        self._position_counts: Counter[tuple[int | None, tuple[int | str, ...]]] = Counter()
+        """By position, for whole cells and for each axis's number and value."""
 
     def take(
         self, candidates: Sequence[Sequence[Cell]], prompt: str = "", beside: Sequence[Cell] = ()
