@@ -78,7 +78,7 @@ class Distillation:
         images = self._usable[round_number - 1 :: ROUNDS - 1]  # each lesson is walked once
 
         def walk(sampling: Sampling, batch: Sequence[int]) -> list[Record]:
-            taught = [read_record(self._job.file("repainting", image), ["clean", "mask"])[0] for image in batch]
+            taught = [read_record(self._job.file("repainting", image), ["clean", "mask"]) for image in batch]
             return lessons.walked(self._job, sampling, [self._subjects[image] for image in batch], taught)
 
         notes = self._add_paths(f"own paths {round_number}", images, walk)

@@ -1,6 +1,7 @@
 """Makes the default recipe's data: repainted paths, and the adapter's own paths from the same noise."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from ..planning.call import Call
 from ..runs.caching import Record
 from ..steering.masks import territories
 from ..steering.repainting import Repainter, Try
+from ..steering.words import held_still, worded_prompt
 from .paths import RecordedPasses, Steps
 from .recipe import TrainingJob
 from .samplers import Sampling
@@ -46,15 +48,20 @@ def repainted(job: TrainingJob, sampling: Sampling, subjects: Sequence[Subject])
         path = _steered_part(job, passes.paths[image])
         mask = territories(stock.mask[None], passes.grid)[0] if stock else torch.zeros(passes.grid, dtype=torch.bool)
         usable = _came_out(subject.choice, stock, result) if subject.peopled else stock is None
-        notes = {"found": stock is not None, "usable": usable, "steps": len(path.latents)}
+        notes: dict[str, Any] = {"found": stock is not None, "usable": usable, "steps": len(path.latents)}
+        if subject.peopled and stock:
+            words = worded_prompt(
+                subject.prompt, subject.choice, held_still(stock.labels, axes), axes, pipe.efa_reader, host
+            )
+            notes |= {"words": words, "weight": passes.weights.get(image, 1.0)}
         records.append((_examples(path, path.clean, mask) | {"clean": path.clean}, notes))
     return records
 
 
 def walked(
-    job: TrainingJob, sampling: Sampling, subjects: Sequence[Subject], lessons: Sequence[Mapping[str, Tensor]]
+    job: TrainingJob, sampling: Sampling, subjects: Sequence[Subject], lessons: Sequence[Record]
 ) -> list[Record]:
-    """The adapter's own paths. Wherever it has strayed to, its goal is the clean image of the lesson's same step."""
+    """The adapter's own paths. Wherever it has strayed to, its goal is what repainting would do from there."""
     pipe, axes = sampling.pipe, job.adapter.config.axes
     host, call, pipe.efa_setup = host_of(pipe), _call(sampling, subjects), Setup(axes, job.adapter, job.perception)
     with host.lock, adapter_installed(pipe, call, plan_call(pipe, call), None):
@@ -64,8 +71,26 @@ def walked(
     for image, (subject, lesson, result) in enumerate(zip(subjects, lessons, _look(job, passes), strict=True)):
         path = _steered_part(job, passes.paths[image])
         notes = {"hit": _shows(subject.choice, result), "usable": True, "steps": len(path.latents)}
-        records.append((_examples(path, lesson["clean"], lesson["mask"]), notes))
+        records.append((_examples(path, _repainted_from(job, path, subject, lesson), lesson[0]["mask"]), notes))
     return records
+
+
+@torch.no_grad()
+def _repainted_from(job: TrainingJob, path: Steps, subject: Subject, lesson: Record) -> Tensor:
+    """Each step's clean image: the words' inside the person, and the lesson's, which is the stock one, elsewhere."""
+    tensors, notes = lesson
+    if "words" not in notes:
+        return tensors["clean"]
+
+    def predicted(prompt: str) -> Tensor:
+        parts = zip(*(column.split(job.step_batcher.size) for column in (path.latents, path.timesteps)), strict=True)
+        return torch.cat([job.denoiser(latents, times, [prompt] * len(times)).cpu() for latents, times in parts])
+
+    worded = predicted(notes["words"])
+    if notes["weight"] != 1:
+        worded = predicted(subject.prompt).lerp(worded, notes["weight"])
+    clean = path.base - path.gain.view(-1, *[1] * (worded.ndim - 1)) * worded
+    return torch.where(job.denoiser.host.spread(tensors["mask"], clean), clean, tensors["clean"])
 
 
 def _call(sampling: Sampling, subjects: Sequence[Subject]) -> Call:

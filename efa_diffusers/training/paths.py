@@ -34,6 +34,8 @@ class RecordedPasses(Passes):
     def __init__(self, host: Host, call: Call) -> None:
         super().__init__(host, call, self._note_denoiser)
         self.paths: dict[int, Steps] = {}
+        self.weights: dict[int, float] = {}
+        """Of the words, in each repainted image's last try."""
         self._inputs: Inputs = {}
         self._unconditional: Tensor | None = None
 
@@ -42,6 +44,7 @@ class RecordedPasses(Passes):
             super().first()
 
     def again(self, strokes: Mapping[int, Sequence[Stroke]]) -> None:
+        self.weights |= {image: own[0].weight for image, own in strokes.items()}
         with self._recording(strokes):
             super().again(strokes)
 
