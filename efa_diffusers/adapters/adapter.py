@@ -56,7 +56,15 @@ class EFAAdapter(nn.Module):
         width: int = 96,
         steers: Literal["conditional", "both"] = "conditional",
     ) -> Self:
-        """An untrained adapter that fits `pipe`."""
+        """An untrained adapter that fits `pipe`.
+
+        Args:
+            axes: The axes that it will steer.
+            name: What `load_efa` finds it by. By default, the axes' names joined by hyphens.
+            blocks: The denoiser's blocks to steer. By default, the model family's own choice.
+            width: The channels of each layer's predictor.
+            steers: Which halves of classifier-free guidance are steered.
+        """
         host = host_of(pipe)
         prompts = tuple(axis.prompt(value) for axis in axes for value in axis.values)
         config = AdapterConfig(
@@ -91,7 +99,7 @@ class EFAAdapter(nn.Module):
             raise UserError(f"{refusal}: this model's tokenizer splits its prompts differently.")
 
     def save(self, folder: str | os.PathLike[str], *, overwrite: bool = False) -> None:
-        """Write the config, the weights and a model card."""
+        """Write the config, the weights and a model card. An adapter in `folder` is replaced only with `overwrite`."""
         with adapter_outputs(folder, overwrite=overwrite).files() as draft:
             self._write(draft)
         self._folder = Path(folder).absolute()

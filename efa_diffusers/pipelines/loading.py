@@ -42,9 +42,13 @@ def _demo_folder(model: str) -> Path:
 
 
 def load_model(model: str, precision: Precision = "auto", device: torch.device | str = "cpu") -> Any:
-    """From a Hub id, a folder, a single file, "demo" or "demo-groups". A model too large for its card is offloaded.
+    """A fair pipeline, loaded as the commands load it.
 
-    "auto" is fp32 on a CPU. Elsewhere it is fp16 for Stable Diffusion, SDXL and PixArt, and bf16 for the others.
+    Args:
+        model: A Hub id, a folder, a single file, "demo" or "demo-groups".
+        precision: "auto" is fp32 on a CPU. Elsewhere it is fp16 for Stable Diffusion, SDXL and PixArt, and bf16 for
+            the others.
+        device: Where it runs. A model too large for its card is offloaded.
     """
     source, device = _demo_folder(model) if model in DEMOS else Path(model).expanduser(), torch.device(device)
     dtype = (torch.float32 if device.type == "cpu" else HALF) if precision == "auto" else _DTYPES[precision]

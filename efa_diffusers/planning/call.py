@@ -28,14 +28,13 @@ EFA_DEFAULTS = {
     "efa_sampler": None,
     "efa_attention_maps": False,
 }
-_READ_FROM_KWARGS = ("callback", "callback_steps")  # the stock pipelines take these without naming them
 
 
 class Call:
     def __init__(self, pipe: Any, args: tuple, kwargs: Mapping[str, Any]) -> None:
         signature = inspect.signature(pipe.stock_class.__call__)
         known = [name for name in signature.parameters if name not in ("self", "kwargs")] + list(EFA_DEFAULTS)
-        for name in kwargs.keys() - {*known, *_READ_FROM_KWARGS}:
+        for name in kwargs.keys() - set(known):
             hint = "".join(f' Did you mean "{match}"?' for match in difflib.get_close_matches(name, known, 1))
             raise TypeError(f'Unknown keyword "{name}".{hint} The keywords are: {", ".join(known)}.')
         stock = {name: value for name, value in kwargs.items() if name not in EFA_DEFAULTS}

@@ -43,6 +43,15 @@ def train(
     """Train an adapter and save it in `out`, or else where `pipe.load_efa(name)` finds it.
 
     The same call resumes an interrupted run. An adapter that does not steer is not saved: that raises `UserError`.
+
+    Args:
+        pipe: A text-to-image pipeline. Its weights are not changed.
+        axes: The axes to steer, as `read_axes` gives them.
+        settings: The recipe and its options, which are the flags of `efa train`.
+        name: The adapter's name. By default, the axes' names joined by hyphens.
+        out: The folder to save it in.
+        overwrite: Replace an adapter that is there.
+        perception: The judge and the segmenter, in place of those that `settings` names.
     """
     settings, pipe = settings or TrainingSettings(), quiet_twin(pipe, None)
     _require_text_to_image(pipe)

@@ -8,6 +8,7 @@ from safetensors.torch import save_file
 
 from efa_diffusers import Axis, EFAAdapter, FairDiffusionPipeline, UserError
 from efa_diffusers.adapters.adapter import CONFIG_FILE, WEIGHTS_FILE
+from efa_diffusers.adapters.config import FORMAT_VERSION
 from efa_diffusers.adapters.store import store_folder
 from efa_diffusers.attributes import GENDER, RACE, read_axes
 from efa_diffusers.cli import main
@@ -65,10 +66,12 @@ def test_a_damaged_adapter_is_one_clear_error_and_changes_nothing(fair, saved, d
     assert fair.efa_adapter is before
 
 
-def test_format_version_1_still_gives_the_same_latents(demo):
-    folder = Path(__file__).parent / "format_1"
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_every_format_version_still_gives_the_same_latents(demo, version):
+    folder = Path(__file__).parent / f"format_{version}"
+    assert json.loads((folder / CONFIG_FILE).read_text())["format_version"] == version
     demo.load_efa(folder)
-    latents = run(demo, efa_attribute="black female", output_type="latent").images
+    latents = run(demo, efa_attribute="black female", efa_check=False, output_type="latent").images
     expected = torch.tensor(json.loads((folder / "latents.json").read_text()))
     torch.testing.assert_close(latents[0, :, ::4, ::4], expected, rtol=0, atol=2e-3)
     assert (run(demo, efa_scale=0, output_type="latent").images - latents).abs().max() > 0.2
