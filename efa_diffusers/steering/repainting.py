@@ -40,6 +40,8 @@ class Try:
     """The more axes must change, the less likely a late start is to do."""
     worded_until: float = 1.0
     """From here on, one prediction from the call's own prompt finishes all of a group."""
+    everybody: bool = False
+    """Those who already show their values are repainted too."""
 
 
 TRIES = (Try(0.05, earlier_for_more_axes=True, worded_until=0.3), Try(0.012, 1.5), Try(0.004, 2.0))
@@ -83,8 +85,7 @@ class Repainter:
             misses = {
                 image: missed
                 for image, subjects in self._subjects.items()
-                # Doubt about somebody who was settled at an earlier try does not reopen their case.
-                if (missed := [each for each in subjects if not each.shows(surely=each.tries == number - 1)])
+                if (missed := [each for each in subjects if attempt.everybody or each.is_due(number)])
             }
             if not (misses or undone):
                 break

@@ -32,6 +32,10 @@ class Subject:
         right = all(labels.get(name) == value for name, value in self.drawn.items())
         return right and (not surely or all(is_sure(labels[name]) for name in self.drawn))
 
+    def is_due(self, number: int) -> bool:
+        """For the try of that number. Doubt about somebody who was settled earlier does not reopen their case."""
+        return not self.shows(surely=self.tries == number - 1)
+
     def person(self, axes: Sequence[Axis]) -> Person:
         if not (self.latest and self.latest.labels):
             return Person(self.drawn, {})

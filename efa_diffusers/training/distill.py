@@ -2,7 +2,7 @@
 
 The teacher is repainting, as the pipeline runs it under several samplers and step counts, and only results that the
 judge confirms are kept. The adapter learns to give the teacher's clean image of each step from the plain prompt. After
-the first round it walks the paths itself, and learns the way back from wherever it strays (DAgger, Ross et al., 2011).
+the first round it walks the paths itself, and the words show the way back where it strays (DAgger, Ross et al., 2011).
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -24,19 +24,14 @@ from .recipe import ROUNDS, TrainingJob, attention_outside, require_people
 from .samplers import Sampling, training_samplings
 from .subjects import Subject, random_subject
 
-_IMAGES, _STEPS = 256, 1080
+_IMAGES, _STEPS = 240, 1080
 _ATTENTION_WEIGHT = 0.01
 _DRIFT_WEIGHT = 0.25
 """Of the absolute error outside the person. A squared error ignores faint changes, and they add up along a path."""
-_USUAL_ERROR = 0.003
-"""Beyond this squared error an example's pull stops growing, as in Huber's loss.
-
-Where a sampler overshoots, a few late steps have errors a hundred times the usual, which no adapter could mend.
-"""
 _IN_A_ROW = 16
 """So many images have one sampler before the next has its turn, so that they can be made together."""
-_USUAL_TRIES = 1.1
-"""Guided passes that an image's repainting takes, counting those that need none and those that need several."""
+_USUAL_TRIES = 1.25
+"""Guided passes that an image's repainting takes, counting scenery, which needs none, and those that need several."""
 
 
 class _Path(NamedTuple):
@@ -68,8 +63,10 @@ class Distillation:
     def expected_passes(self) -> int:
         shares = {each: each.signal_shares() for each in self._samplings}
         paths = [shares[self._sampling_of(image)] for image in range(len(self._subjects))]
-        steps = sum(2 * len(path) + _USUAL_TRIES * (len(path) - steps_before(self.starts[0], path)) for path in paths)
-        return round(self._job.denoiser.rows_an_image * steps) + self.steps * self._job.examples_a_step
+        steered = sum(len(path) - steps_before(self.starts[0], path) for path in paths)
+        guided = 2 * sum(map(len, paths)) + _USUAL_TRIES * steered
+        # Each steered step of the adapter's own paths also takes one worded pass.
+        return round(self._job.denoiser.rows_an_image * guided) + steered + self.steps * self._job.examples_a_step
 
     def gather(self, round_number: int) -> float | None:
         if round_number == 0:
@@ -129,8 +126,7 @@ class Distillation:
         error = goals - gains.view(-1, *[1] * (goals.ndim - 1)) * prediction
         inside = torch.stack([denoiser.host.spread(mask, error).expand_as(error[0]) for mask in masks])
         outside = regularisation * (error.square() + _DRIFT_WEIGHT * error.abs())
-        weights = (1 + error.detach().square().flatten(1).mean(1) / _USUAL_ERROR).rsqrt()
-        imitation = (weights * torch.where(inside, error.square(), outside).flatten(1).mean(1)).mean()
+        imitation = torch.where(inside, error.square(), outside).mean()
         return [imitation + regularisation * _ATTENTION_WEIGHT * attention_outside(attention, masks[:, None])]
 
 

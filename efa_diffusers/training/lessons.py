@@ -23,19 +23,18 @@ from .recipe import TrainingJob
 from .samplers import Sampling
 from .subjects import Subject
 
-TRIES = ((0, 1.0), (0, 1.5), (0, 2.0))
-"""Each try's start, as an index into the job's, and its weight.
-
-Unlike repainting's own, they all start where the adapter does, which cannot tell what a later try would have been for.
-"""
+_WEIGHTS = (1.0, 1.5, 2.0)
+"""Of each try. All start where the adapter does, which cannot tell what a later try would have been for."""
 
 
 def repainted(job: TrainingJob, sampling: Sampling, subjects: Sequence[Subject]) -> list[Record]:
     """Each subject's path as repainting leaves it. It is `usable` if the judge finds that it came out as asked."""
     pipe, axes, shares = sampling.pipe, job.adapter.config.axes, sampling.signal_shares()
     host, call, pipe.efa_setup = host_of(pipe), _call(sampling, subjects), Setup(axes, None, job.perception)
-    # Fully guided, because the adapter will have no stock image to borrow guidance from.
-    tries = [Try(float(shares[steps_before(job.starts[s], shares)]), weight, guided_until=1.0) for s, weight in TRIES]
+    # Fully guided, because the adapter will have no stock image to borrow guidance from. And for everybody: taught to
+    # leave alone those who already show a value, it also leaves alone some who do not.
+    start = float(shares[steps_before(job.starts[0], shares)])
+    tries = [Try(start, weight, guided_until=1.0, everybody=weight == _WEIGHTS[0]) for weight in _WEIGHTS]
     with host.lock:
         repainter = Repainter(host, call, plan_call(pipe, call), axes, job.perception, tries)
         repainter.passes = passes = RecordedPasses(host, call)
@@ -53,7 +52,7 @@ def repainted(job: TrainingJob, sampling: Sampling, subjects: Sequence[Subject])
             words = worded_prompt(
                 subject.prompt, subject.choice, held_still(stock.labels, axes), axes, pipe.efa_reader, host
             )
-            notes |= {"words": words, "weight": passes.weights.get(image, 1.0)}
+            notes |= {"words": words, "weight": passes.weights[image]}
         records.append((_examples(path, path.clean, mask) | {"clean": path.clean}, notes))
     return records
 

@@ -19,7 +19,7 @@ from .validation import Validator, Verdict
 _STRENGTH_STEPS = (0.5, 1.0)
 """Offsets to the attribute's logits, tried on an adapter that steers too little."""
 _WITHIN_CHANCE = 0.03
-"""A difference in steering that two of the validation images can make."""
+"""A difference in steering that two of the default validation images can make."""
 _ENOUGH_HITS = 0.7
 """With fewer on its own paths, the adapter's next round protects the background less."""
 
@@ -72,7 +72,7 @@ def train_and_tune(job: TrainingJob) -> EFAAdapter:
             snapshot = copy.deepcopy(job.adapter).requires_grad_(False)
             verdict = candidates.check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
             regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
-    if candidates.best()[0].near and recipe.starts:
+    if candidates.best()[0].usable and recipe.starts:
         _try_later_starts(candidates, recipe.starts[1:])
     else:
         _try_stronger_logits(candidates)

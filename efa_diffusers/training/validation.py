@@ -21,8 +21,8 @@ from ..pipelines.setup import Setup
 from .recipe import TrainingJob
 from .samplers import validation_samplings
 
-_GOOD_SHARE, _NEAR_SHARE, _USABLE_SHARE = 0.99, 0.9, 0.8
-"""Shares of the added word's gain over chance: the aim, near it, and the least that is saved."""
+_GOOD_SHARE, _NEAR_SHARE, _USABLE_SHARE = 0.99, 0.95, 0.8
+"""Shares of the added word's gain over chance: the aim, within chance of it, and the least that is saved."""
 _FEWEST_CASES = 16
 """For one sampler."""
 

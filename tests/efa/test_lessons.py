@@ -31,9 +31,9 @@ def check_the_teacher(pipe, tmp_path, **options):
     job = training_job(pipe, tiny.live_adapter(pipe), tmp_path, suggestible(), **options)
     (kept, kept_notes), (changed, notes) = lessons.repainted(job, sampling(job.pipe, job.settings, 6), [KEPT, CHANGED])
     assert kept_notes["usable"] and notes["usable"] and 3 <= notes["steps"] == len(changed["latents"])
-    assert errors(job, kept, DOCTOR).max() < 1e-4
     inside = job.denoiser.host.spread(changed["mask"], changed["goals"]).expand_as(changed["goals"])
     assert errors(job, changed, "a photo of a black doctor")[inside].max() < 1e-4
+    assert errors(job, kept, "a photo of a white doctor")[inside].max() < 1e-4
     # Where repainting starts, the latents are still the stock ones, and outside the mask so is the goal.
     plain = errors(job, changed, DOCTOR)[0]
     assert plain[~inside[0]].max() < 1e-4 < plain[inside[0]].max() / 3
@@ -65,12 +65,14 @@ def test_a_result_that_changed_something_else_is_no_lesson(stock, tmp_path):
     assert [notes["usable"] for _, notes in records] == [True, False, False, False]
 
 
-def test_an_own_path_leads_back_to_the_lesson(stock, tmp_path):
+def test_an_own_path_follows_the_words_inside_the_person_and_leads_back_to_stock_elsewhere(stock, tmp_path):
     job = training_job(stock, tiny.live_adapter(stock), tmp_path, suggestible())
     job.adapter.amend(first_signal=job.starts[0])
     each = sampling(job.pipe, job.settings, 6)
-    ((lesson, _),) = lessons.repainted(job, each, [CHANGED])
-    ((own, _),) = lessons.walked(job, each, [CHANGED], [lesson])
+    ((lesson, notes),) = lessons.repainted(job, each, [CHANGED])
+    ((own, _),) = lessons.walked(job, each, [CHANGED], [(lesson, notes)])
+    inside = job.denoiser.host.spread(own["mask"], own["goals"]).expand_as(own["goals"])
+    assert errors(job, own, "a photo of a black doctor")[inside].max() < 1e-4
     assert torch.equal(own["latents"][0], lesson["latents"][0])
     assert not torch.allclose(own["latents"][1], lesson["latents"][1], atol=1e-3)
     # Guided as the pipeline guides it, the goal's prediction makes the lesson's clean image from the strayed latents.
@@ -80,7 +82,7 @@ def test_an_own_path_leads_back_to_the_lesson(stock, tmp_path):
     guided = unconditional.lerp(own["goals"][-1:] / own["gains"][-1], 7.5)
     stock.scheduler.set_timesteps(6)
     clean = stock.scheduler.step(guided, timestep, latents).pred_original_sample
-    torch.testing.assert_close(clean, lesson["clean"][-1:], rtol=1e-3, atol=1e-3)
+    torch.testing.assert_close(clean[~inside[-1:]], lesson["clean"][-1:][~inside[-1:]], rtol=1e-3, atol=1e-3)
 
 
 def test_stable_diffusions_first_steps_are_left_to_the_layout(stock, tmp_path):
