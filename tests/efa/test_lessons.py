@@ -16,7 +16,7 @@ from tests.efa.tiny import DOCTOR
 from tests.efa.training_job import backward, gradients, suggestible, training_job
 
 SD = {"beta_start": 0.00085, "beta_end": 0.012, "beta_schedule": "scaled_linear", "steps_offset": 1}
-KEPT, CHANGED = (Subject(DOCTOR, {"race": race}, True, seed) for seed, race in enumerate(["white", "black"]))
+SHOWN, CHANGED = (Subject(DOCTOR, {"race": "black"}, True, seed) for seed in range(2))
 
 
 def errors(job, path, prompt, steered=None):
@@ -29,11 +29,13 @@ def errors(job, path, prompt, steered=None):
 
 def check_the_teacher(pipe, tmp_path, **options):
     job = training_job(pipe, tiny.live_adapter(pipe), tmp_path, suggestible(), **options)
-    (kept, kept_notes), (changed, notes) = lessons.repainted(job, sampling(job.pipe, job.settings, 6), [KEPT, CHANGED])
-    assert kept_notes["usable"] and notes["usable"] and 3 <= notes["steps"] == len(changed["latents"])
+    (shown, shown_notes), (changed, notes) = lessons.repainted(
+        job, sampling(job.pipe, job.settings, 6), [SHOWN, CHANGED]
+    )
+    assert shown_notes["usable"] and notes["usable"] and 3 <= notes["steps"] == len(changed["latents"])
     inside = job.denoiser.host.spread(changed["mask"], changed["goals"]).expand_as(changed["goals"])
     assert errors(job, changed, "a photo of a black doctor")[inside].max() < 1e-4
-    assert errors(job, kept, "a photo of a white doctor")[inside].max() < 1e-4
+    assert errors(job, shown, "a photo of a black doctor")[inside].max() < 1e-4
     # Where repainting starts, the latents are still the stock ones, and outside the mask so is the goal.
     plain = errors(job, changed, DOCTOR)[0]
     assert plain[~inside[0]].max() < 1e-4 < plain[inside[0]].max() / 3
@@ -61,7 +63,7 @@ def test_a_lesson_is_the_worded_prediction_inside_the_person_and_stock_elsewhere
 def test_a_result_that_changed_something_else_is_no_lesson(stock, tmp_path):
     job = training_job(stock, tiny.live_adapter(stock), tmp_path, suggestible(gender=("male", "female")))
     missed, scenery = Subject(DOCTOR, {"race": "asian"}, True, 2), Subject("a park", {"race": "white"}, False, 3)
-    records = lessons.repainted(job, sampling(job.pipe, job.settings, 4), [KEPT, CHANGED, missed, scenery])
+    records = lessons.repainted(job, sampling(job.pipe, job.settings, 4), [SHOWN, CHANGED, missed, scenery])
     assert [notes["usable"] for _, notes in records] == [True, False, False, False]
 
 

@@ -67,14 +67,14 @@ def gradients(adapter):
 
 
 def suggestible(**others):
-    """A judge that sees white people at its first look at a batch, and black people once they have been repainted."""
+    """A judge that sees white people turn black once they are repainted. The batch's first is black throughout."""
     stock = []
 
     def judge(images):
         if not stock:
             stock.extend(image.tobytes() for image in images)
-        return {"race": ["white" if image.tobytes() in stock else "black" for image in images]} | {
-            axis: [labels[image.tobytes() not in stock] for image in images] for axis, labels in others.items()
-        }
+        changed = [False, *(image.tobytes() not in stock for image in images[1:])]
+        races = ["black", *("black" if each else "white" for each in changed[1:])]
+        return {"race": races} | {axis: [labels[each] for each in changed] for axis, labels in others.items()}
 
     return Perception(judge=judge, segment=left_half, judge_name="", segmenter_name="")
