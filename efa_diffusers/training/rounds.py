@@ -19,7 +19,7 @@ from .validation import Validator, Verdict
 _STRENGTH_STEPS = (0.5, 1.0)
 """Offsets to the attribute's logits, tried on an adapter that steers too little."""
 _WITHIN_CHANCE = 0.03
-"""A difference in steering that two of the default validation images can make."""
+"""A difference in steering that one of the default validation images can make."""
 _ENOUGH_HITS = 0.7
 """With fewer on its own paths, the adapter's next round protects the background less."""
 
@@ -50,7 +50,7 @@ class _Candidates:
 
 def expected_passes(recipe: Recipe, validator: Validator) -> int:
     # The stock images, the added word, the checked rounds, and two later starts or two strengths.
-    return recipe.expected_passes() + validator.passes_a_check * (2 + (1 if recipe.starts else ROUNDS) + 2)
+    return recipe.expected_passes() + validator.passes_a_check * (2 + (2 if recipe.starts else ROUNDS) + 2)
 
 
 def train_and_tune(job: TrainingJob) -> EFAAdapter:
@@ -67,12 +67,13 @@ def train_and_tune(job: TrainingJob) -> EFAAdapter:
             job.accelerator.log({"own paths/hit_rate": hits}, step=number)
             regularisation *= 1 if hits >= _ENOUGH_HITS else 0.5
         _train_round(job, recipe, number, regularisation)
-        # A recipe with a start has just measured itself on its own paths, at no cost.
-        if number == ROUNDS - 1 or not recipe.starts:
+        # A recipe with a start measures itself on its own paths, at no cost. Its first round is often its best.
+        if number in (0, ROUNDS - 1) or not recipe.starts:
             snapshot = copy.deepcopy(job.adapter).requires_grad_(False)
             verdict = candidates.check(snapshot, round=number + 1, regularisation=round(regularisation, 4))
-            regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
-    if candidates.best()[0].usable and recipe.starts:
+            if not recipe.starts:
+                regularisation *= 1.1 if verdict.good else 1 if verdict.near else 0.7 if verdict.usable else 0.4
+    if candidates.best()[0].near and recipe.starts:
         _try_later_starts(candidates, recipe.starts[1:])
     else:
         _try_stronger_logits(candidates)

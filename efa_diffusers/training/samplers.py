@@ -71,10 +71,7 @@ def training_samplings(pipe: Any, settings: TrainingSettings) -> list[Sampling]:
     return [sampling(pipe, settings, *pair) for pair in pairs]
 
 
-def validation_samplings(pipe: Any, settings: TrainingSettings) -> list[Sampling]:
-    """The pipeline's own comes first."""
+def validation_sampling(pipe: Any, settings: TrainingSettings) -> Sampling:
+    """The pipeline's own scheduler. Tuned for the hardest of several, an adapter would keep less of every picture."""
     steps = settings.validation_steps or usual_steps(pipe, settings.sampling_steps or max(_STEPS))
-    pairs = [(steps, name) for name in _schedulers(pipe, settings)[:3]]
-    if not settings.sampling_steps and steps > min(_STEPS):
-        pairs.insert(1, (min(_STEPS), None))
-    return [sampling(pipe, settings, *pair) for pair in pairs]
+    return sampling(pipe, settings, steps)

@@ -17,14 +17,14 @@ class TrainingSettings(PerceptionSettings, SamplingSettings):
     steps: Count | None = None
     """Optimiser steps in all. By default 1,080, or the paper's 20 epochs (10 with age)."""
     images: Count | None = None
-    """Training images. By default 256, or the paper's 2,000 for each value (1,000 for each combination)."""
+    """Training images. By default 240, or the paper's 2,000 for each value (1,000 for each combination)."""
     sampling_steps: Count | None = None
     """Denoising steps for training images. By default a mix of 8, 12 and 20, or the paper's 50."""
     mix_samplers: bool = True
-    """Also teach and check under Euler a, UniPC and DPM++ 2M Karras, if they can follow the model's schedule."""
+    """Also teach under Euler a, UniPC and DPM++ 2M Karras, if they can follow the model's schedule."""
     examples_per_step: Count = 16
     """In each optimiser step and process. --batch-size only says how many of them are held in memory at once."""
-    validation_images: Count = 96
+    validation_images: Count = 64
     validation_steps: Count | None = None
     """By default 20, or fewer if the model or --sampling-steps asks for fewer."""
     learning_rate: Amount = 2e-3

@@ -1,12 +1,9 @@
 """Checks an adapter on the validation occupations, against what the added word achieves."""
 
-import math
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
-import pandas as pd
 from PIL import Image
 
 from .._shared.errors import UserError
@@ -19,12 +16,10 @@ from ..evaluation.suites import validation_cases
 from ..evaluation.summary import fairness_figures
 from ..pipelines.setup import Setup
 from .recipe import TrainingJob
-from .samplers import validation_samplings
+from .samplers import validation_sampling
 
 _GOOD_SHARE, _NEAR_SHARE, _USABLE_SHARE = 0.99, 0.95, 0.8
 """Shares of the added word's gain over chance: the aim, within chance of it, and the least that is saved."""
-_FEWEST_CASES = 16
-"""For one sampler."""
 
 
 @dataclass(frozen=True)
@@ -47,41 +42,30 @@ class Verdict:
 
 
 class Validator:
-    """Its cases are shared out among several samplers."""
-
     def __init__(self, job: TrainingJob) -> None:
-        settings = job.settings
+        settings, sampling = job.settings, validation_sampling(job.pipe, job.settings)
         self._axes, self._seed = job.adapter.config.axes, settings.seed
-        self._chance, self._cache = 1 / len(all_choices(self._axes)), job.folder / "validation"
-        self._cases = validation_cases(self._axes, settings.validation_images, settings.seed)
-        samplings = validation_samplings(job.pipe, settings)[: max(1, len(self._cases) // _FEWEST_CASES)]
-        self._experiments = [
-            Experiment(
-                pipe=each.pipe,
-                cases=self._cases[number :: len(samplings)],
-                options=each.options,
-                batch_size=settings.batch_size,
-                cache=self._cache,
-                perception=job.perception,
-            )
-            for number, each in enumerate(samplings)
-        ]
-        steps = sum(len(each.cases) * each.options["num_inference_steps"] for each in self._experiments)
-        self.passes_a_check = job.denoiser.rows_an_image * steps
+        self._chance = 1 / len(all_choices(self._axes))
+        self._experiment = Experiment(
+            pipe=sampling.pipe,
+            cases=validation_cases(self._axes, settings.validation_images, settings.seed),
+            options=sampling.options,
+            batch_size=settings.batch_size,
+            cache=job.folder / "validation",
+            perception=job.perception,
+        )
+        self._word = added_word_method(sampling.pipe, self._axes)
+        self.passes_a_check = job.denoiser.rows_an_image * sampling.steps * len(self._experiment.cases)
 
-    def _figures(self, method_for: Callable[[Any], Method]) -> dict[str, float | None]:
-        """Means over the samplers."""
-        rows = []
-        for experiment in self._experiments:
-            figures = fairness_figures(experiment, method_for(experiment.pipe), self._axes, self._seed)
-            changed = figures["unsteered_changed"]
-            own = {name: figures[name] for name in ("hit_rate", "psnr")}
-            rows.append(own | {f"{name}_changed": changed[name] for name in changed["intervals"]})
-        means = pd.DataFrame(rows, dtype=float).mean().round(4)
-        return {str(name): None if math.isnan(value) else float(value) for name, value in means.items()}
+    def _figures(self, method: Method) -> dict[str, Any]:
+        figures = fairness_figures(self._experiment, method, self._axes, self._seed)
+        changed = figures["unsteered_changed"]
+        own = {name: figures[name] for name in ("hit_rate", "psnr")}
+        own |= {f"{name}_changed": changed[name] for name in changed["intervals"]}
+        return {name: value and round(value, 4) for name, value in own.items()}
 
-    def _word(self, pipe: Any) -> Method:
-        return added_word_method(pipe, self._axes)
+    def _steered_by(self, adapter: EFAAdapter) -> Method:
+        return efa_method(self._experiment.pipe, Setup(self._axes, adapter))
 
     @cached_property
     def _word_figures(self) -> dict[str, Any]:
@@ -94,17 +78,14 @@ class Validator:
             raise UserError(
                 f"With the value's words in the prompt, the judge sees it in only {hit_rate:.0%} of images (chance is "
                 f"{self._chance:.0%}). Either the model does not know these words or the judge cannot tell the values "
-                f"apart: reword them, or try another --judge. The images are in {self._cache}."
+                f"apart: reword them, or try another --judge. The images are in {self._experiment.cache}."
             )
 
     def check(self, adapter: EFAAdapter) -> Verdict:
-        word = self._word_figures
-        own: dict[str, Any] = self._figures(partial(efa_method, setup=Setup(self._axes, adapter)))
+        word, own = self._word_figures, self._figures(self._steered_by(adapter))
         figures = own | {"added_word_hit_rate": word["hit_rate"], "added_word_psnr": word["psnr"]}
         steering = (own["hit_rate"] - self._chance) / (word["hit_rate"] - self._chance)
-        return Verdict(figures | {"images": len(self._cases)}, steering)
+        return Verdict(figures | {"images": len(self._experiment.cases)}, steering)
 
     def sheet(self, adapter: EFAAdapter) -> Image.Image:
-        first = self._experiments[0]
-        methods = [first.stock, self._word(first.pipe), efa_method(first.pipe, Setup(self._axes, adapter))]
-        return comparison_sheet(first, methods)
+        return comparison_sheet(self._experiment, [self._experiment.stock, self._word, self._steered_by(adapter)])

@@ -8,7 +8,7 @@ from efa_diffusers.hosts.base import DEFAULTS_KEY
 from efa_diffusers.steering.processor import install
 from efa_diffusers.training import lessons
 from efa_diffusers.training.distill import Distillation
-from efa_diffusers.training.samplers import sampling, training_samplings, validation_samplings
+from efa_diffusers.training.samplers import sampling, training_samplings, validation_sampling
 from efa_diffusers.training.settings import TrainingSettings
 from efa_diffusers.training.subjects import Subject
 from tests.efa import tiny, tiny_transformers
@@ -102,7 +102,7 @@ def test_the_mix_holds_the_users_sampler_and_only_those_that_suit_it(stock):
     stock.scheduler = diffusers.HeunDiscreteScheduler(**SD)
     names = ["HeunDiscrete", "EulerAncestralDiscrete", "UniPCMultistep", "DPMSolverMultistep"]
     assert sorted(mix(training_samplings)) == sorted((name, steps) for name in names for steps in (8, 12, 20))
-    assert mix(validation_samplings)[:2] == [("HeunDiscrete", 20), ("HeunDiscrete", 8)]
+    assert mix(lambda *arguments: [validation_sampling(*arguments)]) == [("HeunDiscrete", 20)]
     assert mix(training_samplings, mix_samplers=False, sampling_steps=4) == [("HeunDiscrete", 4)]
     for stock.scheduler in (diffusers.LCMScheduler(), diffusers.EDMEulerScheduler()):
         assert len({name for name, _ in mix(training_samplings)}) == 1

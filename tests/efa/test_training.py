@@ -150,7 +150,7 @@ def test_self_tuning_keeps_the_latest_start_that_still_steers(demo, last_sound_s
     monkeypatch.setattr(validation.Validator, "check", check)
     adapter = train(demo, [RACE], replace(BRIEF, steps=3, images=4), out=tmp_path / "race")
     assert timestep_of(adapter) == last_sound_start
-    assert len(checked) == 3  # what the promised cost allows for
+    assert len(checked) == 4  # what the promised cost allows for
 
 
 def test_an_adapter_that_does_not_steer_is_not_saved(demo, tmp_path):
