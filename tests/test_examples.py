@@ -33,7 +33,7 @@ from vit_headfair import TrainSettings
 README = (Path(__file__).parents[1] / "README.md").read_text("utf-8")
 BUILT_IN, STABLE_DIFFUSION, HEADFAIR = re.findall(r"```python\n(.*?)```", README, re.DOTALL)
 SD15 = "stable-diffusion-v1-5/stable-diffusion-v1-5"
-BRIEFLY = "--steps 3 --images 4 --batch-size 4 --sampling-steps 6 --validation-images 4 --validation-steps 8"
+BRIEFLY = "--steps 3 --images 6 --batch-size 6 --sampling-steps 12 --validation-images 4 --validation-steps 8"
 
 
 def run_snippet(code):
