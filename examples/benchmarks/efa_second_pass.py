@@ -41,7 +41,7 @@ def main(
     axes: str = "gender-race",
     method: Literal["repaint", "adapter"] = "repaint",
     suite: str = "basic",
-    images: int = 4,
+    images: int = 1,
     device: str = "cpu",
 ) -> None:
     pipe = load_model("demo", "fp32", device)
