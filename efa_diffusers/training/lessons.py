@@ -48,7 +48,7 @@ def repainted(job: TrainingJob, sampling: Sampling, subjects: Sequence[Subject])
         mask = territories(stock.mask[None], passes.grid)[0] if stock else torch.zeros(passes.grid, dtype=torch.bool)
         usable = _came_out(subject.choice, stock, result) if subject.peopled else stock is None
         notes: dict[str, Any] = {"found": stock is not None, "usable": usable, "steps": len(path.latents)}
-        if subject.peopled and stock:
+        if subject.peopled and stock and image in passes.weights:  # a blocked image is not repainted
             words = worded_prompt(
                 subject.prompt, subject.choice, held_still(stock.labels, axes), axes, pipe.efa_reader, host
             )

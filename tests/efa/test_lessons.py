@@ -67,6 +67,14 @@ def test_a_result_that_changed_something_else_is_no_lesson(stock, tmp_path):
     assert [notes["usable"] for _, notes in records] == [True, False, False, False]
 
 
+def test_an_image_that_the_safety_checker_blocks_does_not_end_training(stock, tmp_path):
+    job = training_job(stock, tiny.live_adapter(stock), tmp_path, suggestible())
+    each = sampling(job.pipe, job.settings, 4)
+    each.pipe.run_safety_checker = lambda images, *_: (images, [False, True])
+    records = lessons.repainted(job, each, [SHOWN, CHANGED])
+    assert [notes["usable"] for _, notes in records] == [True, False]
+
+
 def test_an_own_path_follows_the_words_inside_the_person_and_leads_back_to_stock_elsewhere(stock, tmp_path):
     job = training_job(stock, tiny.live_adapter(stock), tmp_path, suggestible())
     job.adapter.amend(first_signal=job.starts[0])
