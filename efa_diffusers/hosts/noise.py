@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 
-def _is_flow(scheduler: Any) -> bool:
+def is_flow(scheduler: Any) -> bool:
     config = scheduler.config
     return (
         "FlowMatch" in scheduler.__class__.__name__
@@ -18,7 +18,7 @@ def _is_flow(scheduler: Any) -> bool:
 
 def signal_share(scheduler: Any, timesteps: Tensor) -> Tensor:
     """α² / (α² + σ²) for latents α·x₀ + σ·ε."""
-    if _is_flow(scheduler):
+    if is_flow(scheduler):
         noise = timesteps.float() / scheduler.config.num_train_timesteps
         return (1 - noise) ** 2 / ((1 - noise) ** 2 + noise**2)
     if hasattr(scheduler, "alphas_cumprod") and scheduler.config.get("timestep_type") != "continuous":
@@ -30,7 +30,7 @@ def signal_share(scheduler: Any, timesteps: Tensor) -> Tensor:
 def clean_coefficients(scheduler: Any, timestep: Any) -> tuple[float, float]:
     """a and b in x₀ = a·latents − b·prediction, for the step that the scheduler is about to take."""
     time, one = float(timestep), torch.ones(())
-    if _is_flow(scheduler):
+    if is_flow(scheduler):
         return 1.0, max(time / scheduler.config.num_train_timesteps, 1e-4)
     if hasattr(scheduler, "precondition_outputs"):
         sigma, clean = one * math.exp(4 * time), scheduler.precondition_outputs

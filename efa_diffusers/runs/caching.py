@@ -15,7 +15,7 @@ from .._shared.processes import join_processes
 from .._shared.progress import progress
 from .._shared.tensors import write_tensors
 from ..hosts import host_of
-from ..steering.repainting import TRIES
+from ..steering.tries import FLOW_TRIES, GROUP_TRIES, TRIES
 
 Record = tuple[dict[str, Tensor], Any]
 """Tensors, and whatever else JSON can hold."""
@@ -61,7 +61,7 @@ def pipeline_key(pipe: Any) -> str:
 def setup_key(pipe: Any, *, checked: bool) -> str:
     """Of what `load_efa` loaded. The judge and the segmenter count only where images are `checked`."""
     setup = pipe.efa_setup
-    repainting = checked and (setup.perception_for(pipe).key, TRIES)
+    repainting = checked and (setup.perception_for(pipe).key, TRIES, FLOW_TRIES, GROUP_TRIES)
     return key_of(setup.axes, setup.adapter and setup.adapter.key(), repainting)
 
 

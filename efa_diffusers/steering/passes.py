@@ -175,7 +175,7 @@ class Passes:
         for image, stroke in self._live():
             live[image] |= self._host.spread(stroke.mask, prediction)
         prediction = torch.where(live, prediction, latest.prediction.to(live.device))
-        if any(stroke.every > 1 for _, stroke in self._live()):
+        if any(stroke.rests for _, stroke in self._live()):
             prediction = self._carry(first, latents, prediction)
         given = _kept(prediction[redone])
         if self._unfinished:

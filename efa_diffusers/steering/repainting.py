@@ -1,9 +1,10 @@
 """Steering with no training: look at each image, and paint its people again where they are not as drawn."""
 
 import functools
+import itertools
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import torch
 from torch import Tensor
@@ -11,6 +12,7 @@ from torch import Tensor
 from .._shared.errors import UserError
 from ..attributes import Axis
 from ..hosts import Host
+from ..hosts.noise import is_flow
 from ..perception.base import Perception, Sighting
 from ..planning.call import Call
 from ..planning.plan import Plan
@@ -18,6 +20,7 @@ from ..planning.records import EFARecord
 from .masks import match_masks, territories
 from .passes import Passes, Stroke
 from .subjects import Subject, outcome
+from .tries import FLOW_TRIES, GROUP_TRIES, TRIES, Try
 from .words import held_still, worded_prompt
 
 BLOCKED = EFARecord.not_steered("the safety checker blocked the image")
@@ -25,27 +28,6 @@ _INTERRUPTED = EFARecord.not_steered("the call was interrupted")
 _NOBODY = EFARecord.not_steered("the segmenter found nobody in the image")
 _TOO_SMALL = EFARecord.not_steered("the people are too small to judge")
 _STRANGERS = EFARecord.not_steered("the source image's people are no longer there")
-
-
-@dataclass(frozen=True)
-class Try:
-    """Its moments are shares of signal in the latents' variance. A step's number would not suit other schedules."""
-
-    signal: float
-    """Where it starts."""
-    weight: float = 1.0
-    guided_until: float = 0.3
-    """From here on the person is settled, and the first pass's guidance does for half the work."""
-    earlier_for_more_axes: bool = False
-    """The more axes must change, the less likely a late start is to do."""
-    worded_until: float = 1.0
-    """From here on, one prediction from the call's own prompt finishes all of a group."""
-    everybody: bool = False
-    """Those who already show their values are repainted too."""
-
-
-TRIES = (Try(0.05, earlier_for_more_axes=True, worded_until=0.3), Try(0.012, 1.5), Try(0.004, 2.0))
-"""A later start keeps more of the picture. Before the last one, the layout itself is still being decided."""
 
 
 class Repainter:
@@ -65,7 +47,8 @@ class Repainter:
         if any(record.people and image.prompt is None for record, image in zip(plan.records, plan.images, strict=True)):
             raise UserError("Repainting adds words to the prompt. Pass the text behind prompt_embeds as efa_prompt=.")
         self._host, self._call, self._plan, self._axes, self._perception = host, call, plan, axes, perception
-        self._tries, self._records = tries or TRIES, list(plan.records)
+        self._tries = tries or (FLOW_TRIES if is_flow(host.pipe.scheduler) else TRIES)
+        self._records = list(plan.records)
         self._subjects: dict[int, list[Subject]] = {}
         self._encode = functools.cache(functools.partial(host.encode, **host.encoding_options(call)))
         self.passes = Passes(host, call)
@@ -79,22 +62,29 @@ class Repainter:
             if self._records[image].method == "adapter" and not sightings:
                 undone[image] = [self._undoing(image)]
             self._meet(image, sightings)
-        # With few steps, two tries can be the same.
-        tries = list({(self._start(each.signal), each.weight): each for each in reversed(self._tries)}.values())[::-1]
-        for number, attempt in enumerate(tries, 1):
+        tries = {image: self._tries_for(image) for image in self._subjects}
+        for number in itertools.count(1):
+            attempts = {image: tries[image][number - 1] for image in self._subjects if number <= len(tries[image])}
             misses = {
                 image: missed
-                for image, subjects in self._subjects.items()
-                if (missed := [each for each in subjects if attempt.everybody or each.is_due(number)])
+                for image, attempt in attempts.items()
+                if (missed := [each for each in self._subjects[image] if attempt.everybody or each.is_due(number)])
             }
             if not (misses or undone):
                 break
-            self.passes.again(undone | {image: self._strokes(image, each, attempt) for image, each in misses.items()})
+            strokes = {image: self._strokes(image, each, attempts[image]) for image, each in misses.items()}
+            self.passes.again(undone | strokes)
             undone = {}
             self._check(misses, number)
         for image, subjects in self._subjects.items():
             self._settle(image, subjects)
         return self._records
+
+    def _tries_for(self, image: int) -> list[Try]:
+        # Over a source image there are too few steps to skip any.
+        tries = GROUP_TRIES if self._plan.is_group(image) and "strength" not in self._call else self._tries
+        # With few steps, two tries can be the same.
+        return list({(self._start(each.signal), each.weight): each for each in reversed(tries)}.values())[::-1]
 
     def _look(self, images: Sequence[int]) -> dict[int, list[Sighting]]:
         """Images that are unfinished or blocked get their record here, and are neither judged nor tried again."""
@@ -151,13 +141,10 @@ class Repainter:
                     text=self._encode(*prompts),
                     weight=attempt.weight * self._call["efa_scale"],
                     guided_until=max(start + 1, guided_until),
+                    rests=attempt.rests(range(start, len(self._signal))),
                 )
             )
-        settled = max(self._steps_before(attempt.worded_until), *(stroke.start + 1 for stroke in strokes))
-        if len(strokes) == 1 or settled >= len(self._signal) or "strength" in self._call:
-            return strokes
-        finish = Stroke(start=settled, mask=_union([stroke.mask for stroke in strokes]), text=None, guided_until=0)
-        return [*(replace(stroke, end=settled) for stroke in strokes), finish]
+        return strokes
 
     def _check(self, repainted: Mapping[int, Sequence[Subject]], number: int) -> None:
         for image, sightings in self._look(list(repainted)).items():

@@ -18,24 +18,22 @@ class Stroke:
 
     start: int
     """The first step that it covers."""
-    end: int | None = None
-    """The first step that it no longer covers. From there on, only another stroke keeps what it has painted."""
     mask: Tensor
     """[height, width] on the latent grid."""
-    text: Text | None
-    """The embeddings to follow. None is the call's own prompt."""
+    text: Text
+    """The embeddings to follow."""
     weight: float = 1.0
     """Above 1, the prediction also moves away from the call's own prompt, for one more row in each guided step."""
     guided_until: int
     """From this step on, only the conditional half of guidance runs, and it is guided as the first pass was."""
-    every: int = 1
-    """The denoiser runs at every n-th step from `start`. In between, the clean image keeps its last difference."""
+    rests: frozenset[int] = frozenset()
+    """Steps after its first in which the denoiser does not run, and the clean image keeps its last difference."""
 
     def covers(self, step: int) -> bool:
-        return self.start <= step and (self.end is None or step < self.end)
+        return self.start <= step
 
     def runs(self, step: int) -> bool:
-        return self.covers(step) and (step - self.start) % self.every == 0
+        return self.covers(step) and step not in self.rests
 
 
 class _Row(NamedTuple):

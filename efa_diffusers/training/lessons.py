@@ -16,7 +16,8 @@ from ..pipelines.setup import Setup
 from ..planning.call import Call
 from ..runs.caching import Record
 from ..steering.masks import territories
-from ..steering.repainting import Repainter, Try
+from ..steering.repainting import Repainter
+from ..steering.tries import Try
 from ..steering.words import held_still, worded_prompt
 from .paths import RecordedPasses, Steps
 from .recipe import TrainingJob

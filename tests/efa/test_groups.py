@@ -10,6 +10,7 @@ import torch
 from efa_diffusers import BalancedSampler, UserError, load_demo, make_fair
 from efa_diffusers.attributes import RACE
 from efa_diffusers.steering.masks import match_masks, territories
+from efa_diffusers.steering.tries import GROUP_TRIES, TRIES
 from examples.benchmarks.efa_pairs import by_halves
 from tests.efa import tiny
 from tests.efa.scripted import Scripted, side_by_side
@@ -47,6 +48,22 @@ def test_only_the_people_who_differ_change(stock):
         zip(wanted, (0, 16, 32), strict=True)
     )
     assert (record.drawn, record.missed) == ({}, False) and record.reason.endswith("repainted 2 of 3 people")
+
+
+def test_a_noun_that_states_the_drawn_axis_stays_in_the_prompt(stock):
+    with prompts_encoded(stock) as texts:
+        run(
+            fair_group(stock, axes="gender", gender="female")[0], "a photo of three maids", efa_attribute="male", **WIDE
+        )
+    assert "a photo of three white male maids" in texts
+
+
+@pytest.mark.parametrize("count", range(1, 51))
+def test_a_groups_try_runs_its_first_and_last_step_and_at_least_three(count):
+    steps = range(4, 4 + count)
+    runs = sorted(set(steps) - GROUP_TRIES[0].rests(steps))
+    assert (runs[0], runs[-1]) == (steps[0], steps[-1]) and min(3, count) <= len(runs) <= max(3, count // 4 + 1)
+    assert not TRIES[0].rests(steps)
 
 
 def test_a_retry_redoes_only_the_person_who_missed(stock):

@@ -39,7 +39,7 @@ class Canvas:
     def stroke(self, prompt, columns=slice(None), **fields):
         mask = torch.zeros(self.passes.grid, dtype=torch.bool)
         mask[:, columns] = True
-        text = prompt and self.host.encode(prompt, **self.host.encoding_options(self.call))
+        text = self.host.encode(prompt, **self.host.encoding_options(self.call))
         return Stroke(**{"start": 0, "guided_until": STEPS} | fields, mask=mask, text=text)
 
     def paint(self, *strokes, over_first=True):
@@ -81,16 +81,6 @@ def test_strokes_work_under_perturbed_attention():
     assert close(canvas.paint(left, right)[..., :6], canvas.paint(left)[..., :6])
 
 
-@pytest.mark.parametrize("family", ["sd1", "flux"])
-def test_the_calls_own_prompt_finishes_what_a_stroke_began(family):
-    canvas = Canvas(family)
-    early = canvas.stroke("an old nurse", slice(6), end=2)
-    assert torch.equal(canvas.paint(early), canvas.stock)
-    finished = canvas.paint(early, canvas.stroke(None, slice(6), start=2, guided_until=0))
-    assert sum(canvas.rows) == 2 * 2 + 4 and not close(finished, canvas.stock)
-    assert close(canvas.paint(canvas.stroke(None)), canvas.stock)
-
-
 @pytest.mark.parametrize("family", ["sd1", "sd2", "flux", "z", "sana"])
 def test_a_resting_stroke_holds_the_clean_images_difference(family):
     canvas, cleans = Canvas(family), []
@@ -104,7 +94,7 @@ def test_a_resting_stroke_holds_the_clean_images_difference(family):
 
     scheduler.step = step
     canvas.paint()
-    canvas.paint(canvas.stroke("an old nurse", slice(6), start=1, every=3))
+    canvas.paint(canvas.stroke("an old nurse", slice(6), start=1, rests=frozenset({2, 3, 5})))
     differences = torch.stack(cleans[STEPS:]) - torch.stack(cleans[:STEPS])
     assert sum(canvas.rows) == 2 * 2 and not differences[0].any()
     for ran, rested in ((1, 2), (1, 3), (4, 5)):
