@@ -25,9 +25,14 @@ from .samplers import Sampling, training_samplings
 from .subjects import Subject, random_subject
 
 _IMAGES, _STEPS = 240, 1080
-_ATTENTION_WEIGHT = 0.01
-_DRIFT_WEIGHT = 0.25
-"""Of the absolute error outside the person. A squared error ignores faint changes, and they add up along a path."""
+_ATTENTION_WEIGHT = 0.24
+"""Of attention outside the person, beside the loss of an adapter that does nothing."""
+_DRIFT_WEIGHT = 0.86
+"""Of the absolute error outside the person, beside the words' usual change inside.
+
+A squared error ignores faint changes, and they add up along a path.
+"""
+_GAUGED_EXAMPLES = 128
 _IN_A_ROW = 16
 """So many images have one sampler before the next has its turn, so that they can be made together."""
 _USUAL_TRIES = 1.25
@@ -50,6 +55,7 @@ class Distillation:
         self.steps, self.starts = settings.steps or _STEPS, job.starts
         self._usable: list[int] = []
         self._paths: list[_Path] = []
+        self._usual_change = self._idle_loss = 1.0
 
     def describe(self) -> dict[str, Any]:
         used = [self._sampling_of(image) for image in range(len(self._subjects))]
@@ -66,7 +72,8 @@ class Distillation:
         steered = sum(len(path) - steps_before(self.starts[0], path) for path in paths)
         guided = 2 * sum(map(len, paths)) + _USUAL_TRIES * steered
         # Each steered step of the adapter's own paths also takes one worded pass.
-        return round(self._job.denoiser.rows_an_image * guided) + steered + self.steps * self._job.examples_a_step
+        examples = self.steps * self._job.examples_a_step + min(_GAUGED_EXAMPLES, len(paths))
+        return round(self._job.denoiser.rows_an_image * guided) + steered + examples
 
     def gather(self, round_number: int) -> float | None:
         if round_number == 0:
@@ -96,6 +103,20 @@ class Distillation:
             )
         self._usable = [image for image, note in enumerate(notes) if note["usable"]]
         self._job.denoiser.encode(path.subject.prompt for path in self._paths)
+        self._gauge()
+
+    @torch.no_grad()
+    def _gauge(self) -> None:
+        """How much the words change. Without guidance, or for a small person, it is many times less.
+
+        Fixed weights on the terms that protect the background would then teach the adapter to do nothing.
+        """
+        paths = [path for path in self._paths if path.subject.peopled][:_GAUGED_EXAMPLES]
+        # One at a time, so that a run which resumes with another batch size gets the same.
+        errors = [self._errors([(path, number % path.steps)])[:2] for number, path in enumerate(paths)]
+        changes = torch.cat([error[inside] for error, inside in errors]).square()
+        self._usual_change = float(changes.mean().sqrt())
+        self._idle_loss = float(changes.sum()) / sum(error.numel() for error, _ in errors)
 
     def _sampling_of(self, image: int) -> Sampling:
         return self._samplings[image // _IN_A_ROW % len(self._samplings)]
@@ -116,17 +137,22 @@ class Distillation:
         examples = [(path, int(torch.randint(path.steps, ()))) for path in paths]
         return self._job.in_parts(examples, partial(self._loss, switch, regularisation))
 
-    def _loss(self, switch: Switch, regularisation: float, examples: Sequence[tuple[_Path, int]]) -> list[Tensor]:
-        denoiser, subjects = self._job.denoiser, [path.subject for path, _ in examples]
+    def _errors(self, examples: Sequence[tuple[_Path, int]]) -> tuple[Tensor, Tensor, Tensor]:
+        """Of the plain prompt's clean images. With them, where the person is: in that layout, and on the grid."""
+        denoiser = self._job.denoiser
         columns = zip(*(_read_step(path.file, step) for path, step in examples), strict=True)
         latents, timesteps, goals, gains, masks = (torch.stack(column).to(denoiser.device) for column in columns)
-        attention: list[Tensor] = []
-        self._job.steer(switch, [subject.choice for subject in subjects], lambda _, layer: attention.append(layer))
-        prediction = denoiser(latents, timesteps, [subject.prompt for subject in subjects])
+        prediction = denoiser(latents, timesteps, [path.subject.prompt for path, _ in examples])
         error = goals - gains.view(-1, *[1] * (goals.ndim - 1)) * prediction
-        inside = torch.stack([denoiser.host.spread(mask, error).expand_as(error[0]) for mask in masks])
-        outside = regularisation * (error.square() + _DRIFT_WEIGHT * error.abs())
-        imitation = torch.where(inside, error.square(), outside).mean()
+        return error, torch.stack([denoiser.host.spread(mask, error).expand_as(error[0]) for mask in masks]), masks
+
+    def _loss(self, switch: Switch, regularisation: float, examples: Sequence[tuple[_Path, int]]) -> list[Tensor]:
+        attention: list[Tensor] = []
+        choices = [path.subject.choice for path, _ in examples]
+        self._job.steer(switch, choices, lambda _, layer: attention.append(layer))
+        error, inside, masks = self._errors(examples)
+        outside = regularisation * (error.square() + _DRIFT_WEIGHT * self._usual_change * error.abs())
+        imitation = torch.where(inside, error.square(), outside).mean() / self._idle_loss
         return [imitation + regularisation * _ATTENTION_WEIGHT * attention_outside(attention, masks[:, None])]
 
 

@@ -18,8 +18,6 @@ from .validation import Validator, Verdict
 
 _STRENGTH_STEPS = (0.5, 1.0)
 """Offsets to the attribute's logits, tried on an adapter that steers too little."""
-_WITHIN_CHANCE = 0.03
-"""A difference in steering that one of the default validation images can make."""
 _ENOUGH_HITS = 0.7
 """With fewer on its own paths, the adapter's next round protects the background less."""
 
@@ -42,10 +40,7 @@ class _Candidates:
         return verdict
 
     def best(self) -> tuple[Verdict, EFAAdapter]:
-        """Steering comes first, because an adapter that does nothing preserves everything."""
-        enough = max(verdict.steering for verdict, _ in self._tried) - _WITHIN_CHANCE
-        close = [(verdict, adapter) for verdict, adapter in self._tried if verdict.good or verdict.steering >= enough]
-        return max(close, key=lambda item: item[0].figures["psnr"] or 0)
+        return max(self._tried, key=lambda item: item[0].rank)
 
 
 def expected_passes(recipe: Recipe, validator: Validator) -> int:

@@ -40,6 +40,11 @@ class Verdict:
     def usable(self) -> bool:
         return self.steering >= _USABLE_SHARE
 
+    @property
+    def rank(self) -> tuple[float, float]:
+        """Steering comes first, because an adapter that does nothing preserves everything."""
+        return min(self.steering, _GOOD_SHARE), self.figures["psnr"] or 0
+
 
 class Validator:
     def __init__(self, job: TrainingJob) -> None:
