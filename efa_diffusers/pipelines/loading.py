@@ -32,13 +32,7 @@ def load_demo(name: str | None = None, **kwargs: Any) -> Any:
     """
     if (model := f"demo-{name}" if name else "demo") not in DEMOS:
         raise UserError(f'There is no built-in model "{name}". Call load_demo() or load_demo("groups").')
-    return FairDiffusionPipeline.from_pretrained(_demo_folder(model), **{"dtype": torch.float32} | kwargs)
-
-
-def _demo_folder(model: str) -> Path:
-    if not (DEMOS[model] / "model_index.json").is_file():
-        raise UserError(f'This installation has no weights for the built-in model "{model}", in {DEMOS[model]}.')
-    return DEMOS[model]
+    return FairDiffusionPipeline.from_pretrained(DEMOS[model], **{"dtype": torch.float32} | kwargs)
 
 
 def load_model(model: str, precision: Precision = "auto", device: torch.device | str = "cpu") -> Any:
@@ -50,7 +44,7 @@ def load_model(model: str, precision: Precision = "auto", device: torch.device |
             the others.
         device: Where it runs. A model too large for its card is offloaded.
     """
-    source, device = _demo_folder(model) if model in DEMOS else Path(model).expanduser(), torch.device(device)
+    source, device = DEMOS[model] if model in DEMOS else Path(model).expanduser(), torch.device(device)
     dtype = (torch.float32 if device.type == "cpu" else HALF) if precision == "auto" else _DTYPES[precision]
     if not source.exists() and (source.is_absolute() or model.startswith(".") or model.count("/") != 1):
         raise UserError(f'There is no model at {model}. Give a folder, a single file, a Hub id (owner/name) or "demo".')

@@ -11,6 +11,7 @@ from efa_diffusers._shared.occupations import with_article
 
 # How many people have each occupation in a scene, and how often.
 _CASTS = {(): 4, (1,): 24, (2,): 14, (3,): 19, (4,): 19, (1, 1): 16, (1, 2): 2, (2, 1): 1, (2, 2): 1}
+STATED_SHARE = 0.4  # how often a prompt states each axis
 _LISTED = 0.08  # the share of scenes whose prompt names each person apart: "a black chef and a white chef"
 _ALIKE = 0.3  # the share of groups that copy one person. In the rest, each is drawn from the occupation's skew
 _NUMBERS = {2: ("two",) * 6 + ("2", "a pair of"), 3: ("three",) * 7 + ("3",), 4: ("four",) * 6 + ("4", "five")}
@@ -39,8 +40,8 @@ class GroupExample:
     names_place: bool
 
 
-def sample_group_example(rng: random.Random) -> GroupExample:
-    roles = _listed_people(rng) if rng.random() < _LISTED else _cast(rng)
+def sample_group_example(rng: random.Random, stated_share: float = STATED_SHARE) -> GroupExample:
+    roles = _listed_people(rng) if rng.random() < _LISTED else _cast(rng, stated_share)
     group = scenes.sample_group(rng, [person for role in roles for person in role.people])
     elsewhere = rng.random() < 0.1
     return GroupExample(replace(group, place=rng.choice(scenes.PLACES)) if elsewhere else group, (*roles,), elsewhere)
@@ -52,10 +53,10 @@ def _listed_people(rng: random.Random) -> list[Role]:
     return [Role((replace(scenes.sample_person(rng, job), shift=0, **stated),), axes) for stated in statements]
 
 
-def _cast(rng: random.Random) -> list[Role]:
+def _cast(rng: random.Random, stated_share: float) -> list[Role]:
     roles: list[Role] = []
     for count in rng.choices(list(_CASTS), list(_CASTS.values()))[0]:
-        stated = {axis: rng.choice(values) for axis, values in VALUES.items() if rng.random() < 0.4}
+        stated = {axis: rng.choice(values) for axis, values in VALUES.items() if rng.random() < stated_share}
         if roles and rng.random() < 0.6:
             stated = _statement(roles[0])
         first, alike = someone(rng, ()), rng.random() < _ALIKE

@@ -19,6 +19,7 @@ BATCH = 16
 SHAPE = {"num_layers": 1, "num_single_layers": 5, "num_attention_heads": 4, "attention_head_dim": 32}
 _SHIFT = 3.0  # the sky, the count and the clothes are settled at high noise, so most steps are spent there
 _CAPTIONS_EACH = 2
+_HEAD_ROWS = (2, 3, 4)  # of tokens
 
 
 def untrained_flux(autoencoder: AutoencoderKL, text: dict, seed: int) -> FluxPipeline:
@@ -54,9 +55,9 @@ class Lessons:
 
 
 @torch.no_grad()
-def prepare_lessons(pipe: FluxPipeline, *, scenes: int, seed: int, workers: int) -> Lessons:
+def prepare_lessons(pipe: FluxPipeline, *, scenes: int, seed: int, workers: int, stated_share: float) -> Lessons:
     rng = random.Random(f"groups {seed}")
-    examples = [sample_group_example(rng) for _ in range(scenes)]
+    examples = [sample_group_example(rng, stated_share) for _ in range(scenes)]
     latents, masks = encode(pipe.vae, render_groups, [example.group for example in examples], workers)
     prompts = [*(group_caption(rng, example) for example in examples * _CAPTIONS_EACH), ""]
     logging.set_verbosity_error()  # the few captions that T5 cuts short would fill the screen
@@ -82,13 +83,20 @@ def train_flux(
     rate: float,
     seed: int,
     guidance: float = 1.0,
+    head_weight: float = 1.0,
 ) -> None:
-    """With `guidance`, one pass learns to give what classifier-free guidance at that scale would need two for."""
+    """With `guidance`, one pass learns to give what classifier-free guidance at that scale would need two for.
+
+    `head_weight` multiplies the people's extra weight around their heads. A face is so small a part of the picture that
+    its skin tone otherwise stays vague.
+    """
     device, scenes, empty = transformer.device, len(lessons.latents), len(lessons.pooled) - 1
     text_positions = torch.zeros(T5_TOKENS, 3, device=device)
     # Flux has no absolute positions: a token must work out its own from the text's. A probe makes it learn that early.
     rows, columns = lessons.positions[:, 1:].long().T.repeat(1, BATCH)
     grid = int(rows.max()) + 1, int(columns.max()) + 1
+    emphasis = torch.tensor([head_weight if row in _HEAD_ROWS else 1.0 for row in lessons.positions[:, 1].tolist()])
+    emphasis = emphasis[:, None].to(device)
     torch.manual_seed(seed)
     probe, early = torch.nn.Linear(transformer.inner_dim, sum(grid)).to(device), {}
     hook = transformer.single_transformer_blocks[0].register_forward_hook(lambda _, __, out: early.update(seen=out[1]))
@@ -113,7 +121,7 @@ def train_flux(
             with torch.no_grad():
                 unprompted = velocity(torch.full_like(captions, empty))
             predicted, lost = unprompted + (predicted - unprompted) / guidance, 0
-        return ((predicted - (noise - clean)).square() * weights).mean() + lost
+        return ((predicted - (noise - clean)).square() * (1 + (weights - 1) * emphasis)).mean() + lost
 
     networks = torch.nn.ModuleList([transformer, probe]).requires_grad_()
     optimise(networks, loss_at, steps=steps, rate=rate, seed=seed, checkpoint=checkpoint, replayable=True)

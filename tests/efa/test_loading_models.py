@@ -14,7 +14,7 @@ from efa_diffusers import FairDiffusionPipeline, UserError, fair_class, load_dem
 from efa_diffusers.hosts import host_of
 from efa_diffusers.pipelines import sources
 from efa_diffusers.pipelines.classes import HALF
-from efa_diffusers.pipelines.loading import DEMOS, place
+from efa_diffusers.pipelines.loading import place
 from efa_diffusers.pipelines.sources import SingleFile, needed_variant
 from tests.efa import tiny, tiny_transformers
 from tests.efa.original_layout import original_checkpoint
@@ -83,13 +83,9 @@ def test_defaults_are_the_pipelines_own_unless_the_folder_has_some(tmp_path):
         load_model(str(tmp_path))
 
 
-def test_an_unknown_or_absent_built_in_model_is_refused(monkeypatch, tmp_path):
+def test_an_unknown_built_in_model_is_refused():
     with pytest.raises(UserError, match='no built-in model "crowds"'):
         load_demo("crowds")
-    monkeypatch.setitem(DEMOS, "demo-groups", tmp_path)
-    for load in (lambda: load_demo("groups"), lambda: load_model("demo-groups")):
-        with pytest.raises(UserError, match="no weights for the built-in model"):
-            load()
 
 
 def test_a_folder_with_only_fp16_weights(stock, tmp_path):
