@@ -1,4 +1,4 @@
-"""A first run on the built-in model."""
+"""A first run on the built-in models."""
 
 from pathlib import Path
 from typing import Any
@@ -7,21 +7,23 @@ import torch
 from PIL import Image
 
 from .._shared.outputs import Outputs
-from ..attributes import add_words
+from ..evaluation.methods import with_words
+from ..evaluation.suites import Case
 from ..pipelines.loading import load_demo
 from ..runs.sheet import sheet
 
-_PICTURE, _IMAGES, _STEPS = "efa.png", 8, 25
-_PARTS = (("race", "a photo of a doctor", "repaint"), ("gender", "a photo of a nurse", "adapter"))
+_PICTURE = "efa.png"
 _TITLES = {"repaint": "EFA,\nno training", "adapter": "EFA,\nan adapter"}
 
 
 def run_demo(out: Path, seed: int = 0, *, overwrite: bool = False) -> Path:
     """Write a sheet of stock, word-added and EFA images from the same seeds, and return its path."""
-    outputs, pipe = Outputs(out, "efa demo", [_PICTURE], overwrite=overwrite), load_demo()
-    pipe.set_progress_bar_config(disable=True)
-    parts = [_compare(pipe, *part, seed) for part in _PARTS]
-    page = Image.new("RGB", (parts[0].width, sum(part.height for part in parts)))
+    outputs = Outputs(out, "efa demo", [_PICTURE], overwrite=overwrite)
+    parts = [
+        _compare(load_demo("groups"), "race", "repaint", ["a photo of four doctors"] * 3, seed),
+        _compare(load_demo(), "race", "adapter", ["a photo of a doctor"] * 7, seed, num_inference_steps=25),
+    ]
+    page = Image.new("RGB", (max(part.width for part in parts), sum(part.height for part in parts)), "white")
     for number, part in enumerate(parts):
         page.paste(part, (0, number * part.height))
     with outputs.file(_PICTURE) as draft:
@@ -29,17 +31,21 @@ def run_demo(out: Path, seed: int = 0, *, overwrite: bool = False) -> Path:
     return out / _PICTURE
 
 
-def _compare(pipe: Any, axis: str, prompt: str, method: str, seed: int) -> Image.Image:
+def _compare(pipe: Any, axis: str, method: str, prompts: list[str], seed: int, **options: Any) -> Image.Image:
     def generate(prompts: list[str], **efa: Any) -> Any:
-        return pipe(prompts, num_inference_steps=_STEPS, generator=torch.Generator().manual_seed(seed), **efa)
+        return pipe(prompts, generator=torch.Generator().manual_seed(seed), **options, **efa)
 
+    pipe.set_progress_bar_config(disable=True)
     pipe.load_efa(axis, method=method)
-    axes, fair = pipe.efa_setup.axes, generate([prompt] * _IMAGES)
-    subject = pipe.efa_reader(prompt, axes).subject
-    with_words = [add_words(prompt, subject, record.drawn, axes) for record in fair.efa]
+    fair, worded, headings = generate(prompts), [], []
+    for prompt, record in zip(prompts, fair.efa, strict=True):
+        draws = tuple(person.drawn for person in record.people)
+        case = Case(prompt=prompt, group=prompt, seed=seed, drawn=record.drawn, people=draws if len(draws) > 1 else ())
+        worded.append(with_words(pipe, case, pipe.efa_setup.axes))
+        headings.append(f"{prompt.removeprefix('a photo of ')}\ndrawn: {', '.join(each[axis] for each in draws)}")
     rows = {
-        "Stock": generate([prompt] * _IMAGES, efa_scale=0).images,
-        "Word added": generate(with_words, efa_scale=0).images,
+        "Stock": generate(prompts, efa_scale=0).images,
+        "Word added": generate(worded, efa_scale=0).images,
         _TITLES[method]: fair.images,
     }
-    return sheet(rows, [f"{prompt[slice(*subject)]}\ndrawn: {record.drawn.get(axis, '–')}" for record in fair.efa])
+    return sheet(rows, headings)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from PIL import Image, ImageDraw, ImageFont
 
-_CELL, _GAP, _MARGIN, _HEADER = 128, 4, 124, 44
+_HEIGHT, _GAP, _MARGIN, _HEADER = 128, 4, 124, 44
 
 
 def spread[T](items: Sequence[T], most: int) -> list[T]:
@@ -15,23 +15,23 @@ def spread[T](items: Sequence[T], most: int) -> list[T]:
 
 
 def sheet(rows: Mapping[str, Sequence[Image.Image]], headings: Sequence[str]) -> Image.Image:
-    """One row for each label, and one column for each heading, which may have two lines."""
-    pitch = _CELL + _GAP
-    page = Image.new("RGB", (_MARGIN + pitch * len(headings), _HEADER + pitch * len(rows)), "white")
+    """One row for each label, and one column for each heading, which may have two lines. Images keep their shape."""
+    first = next(iter(rows.values()))[0]
+    width = round(_HEIGHT * first.width / first.height)
+    across, down = width + _GAP, _HEIGHT + _GAP
+    page = Image.new("RGB", (_MARGIN + across * len(headings), _HEADER + down * len(rows)), "white")
     pen = ImageDraw.Draw(page)
 
-    def write(text: str, x: float, y: float, size: int) -> None:
-        while size > 7 and pen.textbbox((0, 0), text, ImageFont.load_default(size))[2] > _MARGIN - _GAP:
+    def write(text: str, x: float, y: float, size: int, room: int) -> None:
+        while size > 7 and pen.textbbox((0, 0), text, ImageFont.load_default(size))[2] > room - _GAP:
             size -= 1
         pen.text((x, y), text, "#1d2430", ImageFont.load_default(size), anchor="mm", align="center")
 
     for column, heading in enumerate(headings):
-        write(heading, _MARGIN + pitch * column + _CELL / 2, _HEADER / 2, 14)
+        write(heading, _MARGIN + across * column + width / 2, _HEADER / 2, 14, width)
     for row, (label, images) in enumerate(rows.items()):
-        write(label, _MARGIN / 2, _HEADER + pitch * row + _CELL / 2, 17)
+        write(label, _MARGIN / 2, _HEADER + down * row + _HEIGHT / 2, 17, _MARGIN)
         for column, image in enumerate(images):
-            page.paste(
-                image.resize((_CELL, _CELL), Image.Resampling.LANCZOS),
-                (_MARGIN + pitch * column, _HEADER + pitch * row),
-            )
+            place = _MARGIN + across * column, _HEADER + down * row
+            page.paste(image.resize((width, _HEIGHT), Image.Resampling.LANCZOS), place)
     return page

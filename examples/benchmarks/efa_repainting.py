@@ -2,6 +2,8 @@
 
 python examples/benchmarks/efa_repainting.py runs/repainting samplers|judge
 
+With `samplers --method adapter`, it measures the shipped adapter in repainting's place, unchecked.
+
 The late word starts a quarter of the way in, which is what efa_tables.py chooses under the default sampler.
 """
 
@@ -60,6 +62,7 @@ def main(
     part: Literal["samplers", "judge"],
     /,
     axes: str | None = None,
+    method: Literal["repaint", "adapter"] = "repaint",
     images: int | None = None,
     device: str = "cpu",
     batch_size: int | None = None,
@@ -67,7 +70,7 @@ def main(
     pipe, rows = load_model("demo", "fp32", device), []
     settings = EvaluationSettings(metrics=(), preservation="none", cache=out / "images", batch_size=batch_size)
     if part == "samplers":
-        pipe.load_efa(axes or "gender-race", method="repaint")
+        pipe.load_efa(axes or "gender-race", method=method)
         config = pipe.scheduler.config
         for title, (scheduler, options, sampling) in SAMPLERS.items():
             pipe.scheduler = scheduler.from_config(config, **options)
@@ -79,7 +82,7 @@ def main(
         pipe.load_efa(name, method="repaint", perception=erring(judge, 0.15))
         settings = replace(settings, images=images or 32, late_word_step=5)
         rows.append(row(name, evaluate(pipe, out / f"erring-{name}", settings)))
-    print(markdown(["", "Word added", "Late word", "Repainting", "Also changed", "Denoiser work"], rows))
+    print(markdown(["", "Word added", "Late word", method.title(), "Also changed", "Denoiser work"], rows))
 
 
 if __name__ == "__main__":
