@@ -1,6 +1,6 @@
-"""How many of a small model's drawn values survive a second pass, by the judge that does not steer.
+"""How many of the built-in model's drawn values survive a second pass, by the judge that does not steer.
 
-python examples/benchmarks/efa_second_pass.py [--model FOLDER] [--suite validation] [--method adapter] [--device cuda]
+python examples/benchmarks/efa_second_pass.py [--suite validation] [--method adapter] [--device cuda]
 """
 
 import io
@@ -25,27 +25,26 @@ def through_png(image: Image.Image) -> Image.Image:
 
 
 def upscaled(image: Image.Image) -> Image.Image:
-    return image.resize((image.width * 5 // 4, image.height * 5 // 4), Image.Resampling.LANCZOS)
+    return image.resize((80, 80), Image.Resampling.LANCZOS)
 
 
 PASSES = {
     "img2img, strength 0.3": (IMG2IMG, Image.Image.copy, {"strength": 0.3}),
     "img2img, strength 0.5": (IMG2IMG, Image.Image.copy, {"strength": 0.5}),
     "A saved PNG, strength 0.75": (IMG2IMG, through_png, {"strength": 0.75}),
-    "Enlarged by a quarter, strength 0.4": (IMG2IMG, upscaled, {"strength": 0.4}),
+    "Enlarged to 80 px, strength 0.4": (IMG2IMG, upscaled, {"strength": 0.4}),
     "Inpainting the person, strength 0.75": (INPAINT, Image.Image.copy, {"strength": 0.75}),
 }
 
 
 def main(
-    model: str = "demo",
     axes: str = "gender-race",
     method: Literal["repaint", "adapter"] = "repaint",
     suite: str = "basic",
     images: int = 1,
     device: str = "cpu",
 ) -> None:
-    pipe = load_model(model, "fp32", device)
+    pipe = load_model("demo", "fp32", device)
     pipe.load_efa(axes, method=method)
     scorer = load_perception(pipe, pipe.efa_setup.axes, PerceptionSettings(), pipe.device, scoring=True)
     prompts = [prompt for each in people_suite(suite).values() for prompt in each] * images

@@ -37,7 +37,7 @@ def untrained_flux(autoencoder: AutoencoderKL, text: dict, seed: int) -> FluxPip
             torch.nn.init.zeros_(parameter)
         elif ".norm_" in name:  # the norms of queries and keys bound how sharp attention can be
             torch.nn.init.constant_(parameter, 1.5)
-    autoencoder.register_to_config(shift_factor=0.0)
+    autoencoder.register_to_config(shift_factor=0.0, _name_or_path="")  # or its folder would be saved with it
     scheduler = FlowMatchEulerDiscreteScheduler(shift=_SHIFT)
     return FluxPipeline(scheduler=scheduler, vae=autoencoder, transformer=transformer.to(autoencoder.device), **text)
 
