@@ -113,10 +113,10 @@ class Distillation:
         """
         paths = [path for path in self._paths if path.subject.peopled][:_GAUGED_EXAMPLES]
         # One at a time, so that a run which resumes with another batch size gets the same.
-        errors = [self._errors([(path, number % path.steps)])[:2] for number, path in enumerate(paths)]
-        changes = torch.cat([error[inside] for error, inside in errors]).square()
-        self._usual_change = float(changes.mean().sqrt())
-        self._idle_loss = float(changes.sum()) / sum(error.numel() for error, _ in errors)
+        found = [self._errors([(path, number % path.steps)])[:2] for number, path in enumerate(paths)]
+        error, inside = (torch.cat(column).cpu() for column in zip(*found, strict=True))
+        self._usual_change = float((error[inside].square().sum() / inside.sum().clamp(min=1)).sqrt())
+        self._idle_loss = float((error.square() * inside).mean())
 
     def _sampling_of(self, image: int) -> Sampling:
         return self._samplings[image // _IN_A_ROW % len(self._samplings)]
@@ -152,8 +152,9 @@ class Distillation:
         self._job.steer(switch, choices, lambda _, layer: attention.append(layer))
         error, inside, masks = self._errors(examples)
         outside = regularisation * (error.square() + _DRIFT_WEIGHT * self._usual_change * error.abs())
-        imitation = torch.where(inside, error.square(), outside).mean() / self._idle_loss
-        return [imitation + regularisation * _ATTENTION_WEIGHT * attention_outside(attention, masks[:, None])]
+        imitation = torch.where(inside, error.square(), outside).mean()
+        strays = _ATTENTION_WEIGHT * self._idle_loss * attention_outside(attention, masks[:, None])
+        return [imitation + regularisation * strays]
 
 
 def _read_step(file: Path, step: int) -> list[Tensor]:
